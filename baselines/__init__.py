@@ -1,0 +1,1 @@
+"""The built-in methods. Each uses the public API alone."""

@@ -1,0 +1,1 @@
+"""The Hugging Face side: builder, loading, export and publishing."""

@@ -1,0 +1,1 @@
+"""Ways to turn texts into vectors. None is fitted on records."""

@@ -1,0 +1,1 @@
+"""The Gaussian mechanism and its accountant."""

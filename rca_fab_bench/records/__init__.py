@@ -1,0 +1,1 @@
+"""Records: the benchmark's and users' own."""

@@ -1,0 +1,37 @@
+"""What the harness runs a method on: the benchmark, a fresh draw of it, or a user's own records."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, eq=False)
+class TestSet:
+    """Labelled records to score on. Records that share a group (a frame) are resampled together."""
+
+    __test__ = False  # not a pytest class
+
+    ids: list[str]
+    texts: list[str]
+    labels: NDArray[np.int64]
+    groups: list[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """Training records and test sets.
+
+    `texts` and `labels` (observed, as indices into `label_names`) hold the training records client by
+    client: the first `sizes[0]` are client 0's, and so on. `config`, `version` and `sha256` identify the data.
+    """
+
+    label_names: tuple[str, ...]
+    texts: list[str]
+    labels: NDArray[np.int64]
+    sizes: tuple[int, ...]
+    tests: Mapping[str, TestSet]
+    config: str = "custom"
+    version: str = ""
+    sha256: str = ""

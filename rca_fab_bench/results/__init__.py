@@ -1,0 +1,1 @@
+"""Results, their metrics and the leaderboard that stores them. Nothing here imports torch."""

@@ -1,0 +1,16 @@
+import os
+import tempfile
+
+from hypothesis import settings
+
+# Set before the Hugging Face libraries are imported: a warm cache hides failures, and nothing may report home.
+_scratch = tempfile.TemporaryDirectory(prefix="rca-fab-bench-tests-")
+os.environ["HF_HOME"] = os.path.join(_scratch.name, "huggingface")
+os.environ["XDG_CACHE_HOME"] = os.path.join(_scratch.name, "cache")
+os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
+os.environ["FLWR_DISABLE_UPDATE_CHECK"] = "1"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
