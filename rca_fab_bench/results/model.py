@@ -1,0 +1,200 @@
+"""What a result holds. `leaderboard/schema.json` is generated from these classes. Scores are fractions."""
+
+import math
+from typing import Annotated, Any, Literal, get_args
+
+import msgspec
+from msgspec import Meta, Struct
+
+from rca_fab_bench.errors import BenchError
+
+Track = Literal["centralized", "federated", "client-dp", "record-dp", "local", "self-reported"]
+Features = Literal["vocabulary", "hashed", "encoder", "text", "unknown"]
+Fraction = Annotated[float, Meta(ge=0, le=1)]
+Count = Annotated[int, Meta(ge=0)]
+Amount = Annotated[float, Meta(ge=0)]
+
+TRACKS: tuple[Track, ...] = get_args(Track)
+FEATURES: tuple[Features, ...] = get_args(Features)
+IN_DISTRIBUTION = "test_id"
+DISJOINT = "test_template_disjoint"
+MAX_NAME_LENGTH = 120
+
+
+class Estimate(Struct, kw_only=True, frozen=True):
+    """A metric's mean over training seeds.
+
+    `ci95` is the t-interval over seeds, null for one seed. `sampling_ci95` is the interval from resampling
+    the test set by frame.
+    """
+
+    mean: Fraction
+    ci95: tuple[float, float] | None
+    per_seed: Annotated[list[Fraction], Meta(min_length=1)]
+    sampling_ci95: tuple[Fraction, Fraction]
+
+
+class Scores(Struct, kw_only=True, frozen=True):
+    """The scores on one test set.
+
+    `recall` is keyed by label, in the order of the confusion matrix, and is null for a class without test
+    records. `confusion[true][predicted]` and `group_correct` are counts summed over all seeds and models.
+    `group_sizes` are the records of each frame, in the order of the frames' names.
+    """
+
+    accuracy: Estimate
+    macro_f1: Estimate
+    recall: dict[str, Fraction | None]
+    confusion: list[list[Count]]
+    group_sizes: Annotated[list[Annotated[int, Meta(ge=1)]], Meta(min_length=1)]
+    group_correct: list[Count]
+
+    def __post_init__(self) -> None:
+        if {len(self.confusion), *map(len, self.confusion)} != {len(self.recall)}:
+            raise BenchError("The confusion matrix needs one row and one column for each label.")
+        if len(self.group_sizes) != len(self.group_correct):
+            raise BenchError("group_sizes and group_correct differ in length.")
+
+
+class Spread(Struct, kw_only=True, frozen=True):
+    """Accuracy over fresh draws of the partition, with its t-interval (null for one draw)."""
+
+    data_seeds: list[int]
+    per_draw: list[Fraction]
+    mean: Fraction
+    std: Amount | None
+    ci95: tuple[float, float] | None
+
+
+class DatasetId(Struct, kw_only=True, frozen=True):
+    """The data that a result was computed on."""
+
+    config: str
+    version: str
+    sha256: str
+
+
+class Privacy(Struct, kw_only=True, frozen=True):
+    """The guarantee that follows from the ledger.
+
+    `epsilon` is exact. `epsilon_rdp` is the paper's looser bound, null when releases were sampled.
+    """
+
+    epsilon: Amount
+    epsilon_rdp: Amount | None
+    delta: Fraction
+    unit: Literal["client", "record"]
+    trusted_server: bool
+    releases: Count
+    sampled: bool
+
+    def __post_init__(self) -> None:
+        if not math.isfinite(self.epsilon):
+            raise BenchError("An infinite epsilon is no guarantee: such a result has no privacy.")
+
+
+class Source(Struct, kw_only=True, frozen=True):
+    """Kept code or predictions. `file` is relative to the leaderboard folder; `entry` names the function."""
+
+    kind: Literal["code", "predictions"]
+    file: str
+    sha256: str
+    entry: str | None = None
+
+
+class Result(Struct, kw_only=True, frozen=True):
+    """One method's scores on one dataset, with what it cost and what is needed to repeat it.
+
+    `gap` is in-distribution accuracy minus template-disjoint accuracy, filled in from `scores`.
+    `random_labels` is a private method's accuracy when trained on labels drawn at random.
+    `diagnostics` are computed from the records without noise, so they lie outside the privacy guarantee.
+    """
+
+    schema_version: Literal[1] = 1
+    name: str
+    method: str
+    params: dict[str, Any] = {}
+    dataset: DatasetId
+    track: Track
+    features: Features
+    featurizer: str | None = None
+    seeds: Annotated[list[int], Meta(min_length=1)]
+    scores: Annotated[dict[str, Scores], Meta(min_length=1)]
+    gap: float | None = None
+    privacy: Privacy | None = None
+    communication_bytes: Count | None = None
+    rounds: Count | None = None
+    passes: Amount | None = None
+    scorer_version: int
+    versions: dict[str, str] = {}
+    source: Source | None = None
+    command: str = ""
+    draws: dict[str, Spread] | None = None
+    random_labels: dict[str, Fraction] | None = None
+    diagnostics: dict[str, float] = {}
+
+    def __post_init__(self) -> None:
+        check_name(self.name)
+        private_track = f"{self.privacy.unit}-dp" if self.privacy else None
+        if private_track != (self.track if self.track.endswith("-dp") else None):
+            raise BenchError(f"The track '{self.track}' does not match the result's privacy.")
+        if self.gap is None and {IN_DISTRIBUTION, DISJOINT} <= self.scores.keys():
+            gap = self.scores[IN_DISTRIBUTION].accuracy.mean - self.scores[DISJOINT].accuracy.mean
+            msgspec.structs.force_setattr(self, "gap", gap)
+
+    def to_json(self) -> str:
+        """The result as indented JSON."""
+        return dump_json(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as the plain values of its JSON."""
+        return msgspec.json.decode(_encode(self))
+
+    def __repr__(self) -> str:
+        facts = [repr(self.name), self.dataset.config, self.track]
+        facts += [f"{test} {scores.accuracy.mean:.1%}" for test, scores in self.scores.items()]
+        if self.privacy:
+            facts.append(f"{self.privacy.unit}-level ε={self.privacy.epsilon:.4g}")
+        return f"Result({', '.join(facts)})"
+
+
+class Leaderboard(Struct, kw_only=True, frozen=True):
+    """The content of leaderboard.json."""
+
+    schema_version: Literal[1] = 1
+    entries: list[Result]
+
+
+def check_name(name: str) -> None:
+    """Refuse a name that could not stand in a table. Call it before a long run."""
+    if not name.strip() or len(name) > MAX_NAME_LENGTH:
+        raise BenchError(f"A name needs 1 to {MAX_NAME_LENGTH} characters, not all of them spaces.")
+    if any("\ud800" <= character <= "\udfff" for character in name):
+        raise BenchError(f"The name {name!r} is not valid Unicode.")
+
+
+def json_schema() -> str:
+    """The JSON Schema of leaderboard.json. One entry follows its `#/$defs/Result`."""
+    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(Leaderboard)}
+    return dump_json(schema) + "\n"
+
+
+def dump_json(value: object, indent: str = "") -> str:
+    """JSON with one field a line, but each list of numbers on a single line: short, and easy to diff."""
+    if not indent:
+        value = msgspec.json.decode(_encode(value))
+    inner = f"{indent} "
+    if isinstance(value, dict) and value:
+        fields = (f"{inner}{_encode(key).decode()}: {dump_json(item, inner)}" for key, item in value.items())
+        return "{\n" + ",\n".join(fields) + f"\n{indent}}}"
+    if isinstance(value, list) and value and isinstance(value[0], dict | list):
+        return "[\n" + ",\n".join(inner + dump_json(item, inner) for item in value) + f"\n{indent}]"
+    return _encode(value).decode()
+
+
+def _plain(value: object) -> object:
+    """NumPy and torch values as Python's own. Other parameters, such as a function, are recorded by repr."""
+    return value.tolist() if hasattr(value, "tolist") else repr(value)
+
+
+_encode = msgspec.json.Encoder(enc_hook=_plain).encode
