@@ -1,0 +1,75 @@
+"""Drawing the splits: the clients' training and validation records, and the balanced test sets."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rca_fab_bench.generator.dirichlet import dirichlet
+from rca_fab_bench.generator.narratives import TAGS, Indices, narrate, pick, pick_weighted
+from rca_fab_bench.generator.sources import LABELS, read_bank
+from rca_fab_bench.randomness import bits, bits_at, key, permutation, uniform
+
+FABS = 6
+CLIENT_ROWS = {"train": range(204), "validation": range(204, 240)}
+RECORDS_PER_CLIENT = 240
+LABEL_NOISE = 0.06
+TEST_BANKS = {"test_id": "training", "test_template_disjoint": "disjoint"}
+TEST_SIZE = 480
+TEST_SEED = 42017
+_TEST_SERIALS = len(TEST_BANKS) * TEST_SIZE  # the first serials are the test sets', so no client shares a tag
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """The columns of a split. `label` is the observed label, and `clean_label` the class of the frame."""
+
+    id: list[str]
+    text: list[str]
+    label: Indices
+    clean_label: Indices
+    client_id: Indices
+    frame_id: list[str]
+
+
+def draw_clients(split: str, alpha: float, clients: int, seed: int, id_prefix: str) -> Split:
+    """The `train` or `validation` records, client by client. A client's do not depend on the roster's size."""
+    rows = CLIENT_ROWS[split]
+    shares = dirichlet(bits(key(seed, "class shares"), clients), alpha, len(LABELS))
+    client_ids = np.arange(clients, dtype=np.int64).repeat(len(rows))
+    positions = client_ids * RECORDS_PER_CLIENT + np.tile(np.array(rows), clients)
+    u_class, u_frame, u_noise, u_other = uniform(bits_at(key(seed, "labels"), positions), 4).T
+
+    clean = pick_weighted(u_class.reshape(clients, -1), shares[:, None]).ravel()
+    others = (clean + 1 + pick(u_other, len(LABELS) - 1)) % len(LABELS)
+    bank = read_bank("training")
+    counts = np.array(bank.counts)
+    frames = (counts.cumsum() - counts)[clean] + pick(u_frame, counts[clean])
+    serials = _TEST_SERIALS + (key(seed, "first lot") % TAGS + positions) % (TAGS - _TEST_SERIALS)
+    suffixes = [f"-{row:03}" for row in rows]
+    return Split(
+        id=[stem + suffix for stem in (f"{id_prefix}-fab{k}" for k in range(clients)) for suffix in suffixes],
+        text=narrate(bank, frames, client_ids, serials, bits_at(key(seed, "texts"), positions)),
+        label=np.where(u_noise < LABEL_NOISE, others, clean),
+        clean_label=clean,
+        client_id=client_ids,
+        frame_id=np.array(bank.frame_ids, object)[frames].tolist(),
+    )
+
+
+def draw_test(split: str, seed: int = TEST_SEED) -> Split:
+    """A shuffled test set with no label noise, balanced over classes, a class's frames, and fabs."""
+    bank = read_bank(TEST_BANKS[split])
+    counts = np.array(bank.counts)
+    per_class = TEST_SIZE // len(LABELS)
+    labels, places = np.divmod(permutation(key(seed, split, "order"), TEST_SIZE), per_class)
+    frames = (counts.cumsum() - counts)[labels] + places * counts[labels] // per_class
+    fabs = places % FABS
+    serials = list(TEST_BANKS).index(split) * TEST_SIZE + np.arange(TEST_SIZE, dtype=np.int64)
+    return Split(
+        id=[f"{split}-{row:03}" for row in range(TEST_SIZE)],
+        text=narrate(bank, frames, fabs, serials, bits(key(seed, split, "texts"), TEST_SIZE)),
+        label=labels,
+        clean_label=labels,
+        client_id=fabs,
+        frame_id=[bank.frame_ids[frame] for frame in frames],
+    )
