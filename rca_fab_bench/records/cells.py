@@ -1,0 +1,63 @@
+"""The cells that every format is read into, and how many of them are too many."""
+
+import datetime
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from rca_fab_bench.errors import BenchError
+
+MAX_RECORDS = 2_000_000
+MAX_BYTES = 2_000_000_000
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns of stripped text by role, with "" where a cell is missing.
+
+    `names` maps each role found to its column's name. `rows` holds each record's number, from 1: the line on
+    which it starts in a text file, its row in a sheet, or else its position. `source` names the whole.
+    """
+
+    source: str
+    names: Mapping[str, str]
+    rows: Sequence[int] = field(repr=False)
+    cells: Mapping[str, list[str]] = field(repr=False)
+
+    def __getitem__(self, role: str) -> list[str]:
+        return self.cells[role]
+
+    def __contains__(self, role: str) -> bool:
+        return role in self.cells
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def where(self, index: int) -> str:
+        """The place of record `index`, for a message."""
+        return f"{self.source}, row {self.rows[index]}"
+
+
+def as_text(value: object) -> str:
+    """A typed cell as a person would write it in a CSV file."""
+    if isinstance(value, str):
+        return value.strip()
+    if value is None:
+        return ""
+    if isinstance(value, float):
+        if value != value:
+            return ""
+        return str(int(value)) if value.is_integer() else str(value)
+    if isinstance(value, datetime.datetime):
+        return value.isoformat().removesuffix("T00:00:00")
+    if isinstance(value, bytes):
+        return value.decode().strip()
+    return str(value)
+
+
+def check_size(source: str, *, records: int = 0, size: int = 0) -> None:
+    """Refuse a table of too many records, or of too many bytes once unpacked."""
+    if records > MAX_RECORDS or size > MAX_BYTES:
+        raise BenchError(
+            f"{source} is past the limit of {MAX_RECORDS:,} records or {MAX_BYTES / 1e9:g} GB unpacked. "
+            "Use a sample of its records, or drop the columns that are not needed."
+        )

@@ -1,0 +1,112 @@
+"""Labels in users' tables, and the CSV files that we write for them."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rca_fab_bench.errors import BenchError
+from rca_fab_bench.files import write_atomically
+from rca_fab_bench.records.cells import Table, as_text
+from rca_fab_bench.records.columns import fold, listing
+from rca_fab_bench.records.table import read_table
+from rca_fab_bench.records.task import TestSet
+
+TEXT_COLUMNS = ("text", "description", "report", "narrative", "summary")
+LABEL_COLUMNS = ("label", "root cause", "cause", "class", "category")
+
+_INDEX = re.compile(r"(\d{1,18})(\.0*)?")  # pandas writes 3.0 for an index in a column that had a gap
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+
+
+def label_indices(
+    values: Iterable[object], label_names: Sequence[str], where: Table | str | Callable[[int], str]
+) -> NDArray[np.int64]:
+    """The index in `label_names` of each value, which is a name or an index. A name comes first.
+
+    `where` places a refused value: the table that it came from, a function of its position, or a file's name.
+    """
+    texts = list(map(as_text, values))
+    exact = {name: index for index, name in enumerate(label_names)}
+    folded: dict[str, list[int]] = {}
+    for name, index in exact.items():
+        folded.setdefault(_label_key(name), []).append(index)
+
+    indices = {}
+    for text in dict.fromkeys(texts):
+        number = _INDEX.fullmatch(text)
+        if text in exact:
+            indices[text] = exact[text]
+        elif text and len(alike := folded.get(_label_key(text), [])) == 1:
+            indices[text] = alike[0]
+        elif number and int(number[1]) < len(label_names) and not any(map(_INDEX.fullmatch, label_names)):
+            indices[text] = int(number[1])
+        else:
+            problem = f"{listing([text])} is not a label" if text else "the label is missing"
+            by_index = "" if any(map(_INDEX.fullmatch, label_names)) else f", or 0 to {len(label_names) - 1}"
+            raise BenchError(
+                f"{_place(where, texts.index(text))}: {problem}. Use one of {listing(label_names)}{by_index}."
+            )
+    return np.array([indices[text] for text in texts], np.int64)
+
+
+def _label_key(text: str) -> str:
+    # Folding drops hyphens, which would turn -1 into 1.
+    return as_text(float(text)) if _NUMBER.fullmatch(text) else fold(text)
+
+
+def _place(where: Table | str | Callable[[int], str], index: int) -> str:
+    if isinstance(where, Table):
+        return where.where(index)
+    return where(index) if callable(where) else f"{where}, record {index + 1}"
+
+
+def read_test_set(path: object, label_names: Sequence[str]) -> TestSet:
+    """A user's labelled records. Without a `frame_id` column, each distinct text is a group of its own."""
+    columns = {"text": TEXT_COLUMNS, "label": LABEL_COLUMNS, "id": ("id",), "frame_id": ("frame_id",)}
+    table = read_table(path, columns, optional=("id", "frame_id"))
+    if not len(table):
+        raise BenchError(f"{table.source} has a header but no records.")
+    texts = table["text"]
+    if "" in texts:
+        raise BenchError(f"{table.where(texts.index(''))}: the text is missing. Fill it in or drop the row.")
+    labels = label_indices(table["label"], label_names, table)
+
+    blank = [""] * len(table)
+    # A text is named by the first row that holds it, so that no group's name gives a record away.
+    first_rows: dict[str, str] = {}
+    rows = [f"row {row}" for row in table.rows]
+    ids = [name or row for name, row in zip(table.cells.get("id", blank), rows, strict=True)]
+    groups = [
+        frame or first_rows.setdefault(text, row)
+        for frame, text, row in zip(table.cells.get("frame_id", blank), texts, rows, strict=True)
+    ]
+    return TestSet(ids, texts, labels, groups)
+
+
+def write_csv(path: Path, rows: Iterable[Mapping[str, object] | Sequence[object]]) -> None:
+    """Write `rows`: mappings, whose keys become the header, or sequences, of which the first is the header.
+
+    Text that a spreadsheet would run as a formula gets a leading apostrophe.
+    """
+    records = list(rows)
+    header = list(dict.fromkeys(key for row in records if isinstance(row, Mapping) for key in row))
+    content = io.StringIO()
+    writer = csv.writer(content)
+    for row in [header, *records] if header else records:
+        writer.writerow(map(_inert, map(row.get, header) if isinstance(row, Mapping) else row))
+    write_atomically(Path(path), content.getvalue())
+
+
+def _inert(cell: object) -> object:
+    if (
+        isinstance(cell, str)
+        and cell.lstrip().startswith(("=", "+", "-", "@"))
+        and not _NUMBER.fullmatch(cell)
+    ):
+        return "'" + cell
+    return cell
