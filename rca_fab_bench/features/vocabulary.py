@@ -1,6 +1,6 @@
 """The paper's features: counts of the words of a public corpus file.
 
-A word is a run of ASCII letters, in either case. Texts are matched as one byte array, with no loop over words.
+A word is a run of ASCII letters, in either case. Texts are matched as one byte array, not word by word.
 """
 
 import re

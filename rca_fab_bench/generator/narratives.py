@@ -29,7 +29,7 @@ def pick_weighted(u: NDArray[np.float64], weights: NDArray[np.float64]) -> Indic
 
 
 def narrate(bank: Bank, frames: Indices, clients: Indices, serials: Indices, keys: Keys) -> list[str]:
-    """One report for each record, from arrays [records]. Distinct serials below `TAGS` give distinct texts."""
+    """One report a record, from arrays [records]. Distinct serials below `TAGS` give distinct texts."""
     u_step, u_tool, u_values, u_opener, u_closer = uniform(keys, 5).T
     emphasis, first_tool, tool_count = _fabs()
     fabs = clients % len(emphasis)

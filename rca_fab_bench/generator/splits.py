@@ -1,21 +1,26 @@
 """Drawing the splits: the clients' training and validation records, and the balanced test sets."""
 
+import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from rca_fab_bench.generator.configs import FABS, draw_parameters
 from rca_fab_bench.generator.dirichlet import dirichlet
 from rca_fab_bench.generator.narratives import TAGS, Indices, narrate, pick, pick_weighted
 from rca_fab_bench.generator.sources import LABELS, read_bank
 from rca_fab_bench.randomness import bits, bits_at, key, permutation, uniform
 
-FABS = 6
 CLIENT_ROWS = {"train": range(204), "validation": range(204, 240)}
 RECORDS_PER_CLIENT = 240
 LABEL_NOISE = 0.06
 TEST_BANKS = {"test_id": "training", "test_template_disjoint": "disjoint"}
 TEST_SIZE = 480
 TEST_SEED = 42017
+SPLITS = (*CLIENT_ROWS, *TEST_BANKS)
+COLUMNS = ("id", "text", "label", "clean_label", "client_id", "frame_id")
 _TEST_SERIALS = len(TEST_BANKS) * TEST_SIZE  # the first serials are the test sets', so no client shares a tag
 
 
@@ -30,9 +35,31 @@ class Split:
     client_id: Indices
     frame_id: list[str]
 
+    @cached_property
+    def sha256(self) -> str:
+        """A digest of the columns in order: strings as UTF-8 ended by newlines, numbers as little-endian int64."""
+        digest = hashlib.sha256()
+        for name in COLUMNS:
+            column = getattr(self, name)
+            digest.update(
+                "\n".join([*column, ""]).encode() if isinstance(column, list) else column.astype("<i8")
+            )
+        return digest.hexdigest()
 
-def draw_clients(split: str, alpha: float, clients: int, seed: int, id_prefix: str) -> Split:
-    """The `train` or `validation` records, client by client. A client's do not depend on the roster's size."""
+
+def config_sha256(splits: Iterable[Split]) -> str:
+    """The digest of a config's records, from its splits in the order of `SPLITS`."""
+    return hashlib.sha256("".join(split.sha256 for split in splits).encode()).hexdigest()
+
+
+def draw_split(config: str, split: str) -> Split:
+    """Any split of any config, from the generator."""
+    return draw_test(split) if split in TEST_BANKS else draw_clients(config, split)
+
+
+def draw_clients(config: str, split: str) -> Split:
+    """The `train` or `validation` records, client by client. A larger roster extends a smaller one."""
+    alpha, clients, seed = draw_parameters(config)
     rows = CLIENT_ROWS[split]
     shares = dirichlet(bits(key(seed, "class shares"), clients), alpha, len(LABELS))
     client_ids = np.arange(clients, dtype=np.int64).repeat(len(rows))
@@ -47,7 +74,7 @@ def draw_clients(split: str, alpha: float, clients: int, seed: int, id_prefix: s
     serials = _TEST_SERIALS + (key(seed, "first lot") % TAGS + positions) % (TAGS - _TEST_SERIALS)
     suffixes = [f"-{row:03}" for row in rows]
     return Split(
-        id=[stem + suffix for stem in (f"{id_prefix}-fab{k}" for k in range(clients)) for suffix in suffixes],
+        id=[stem + suffix for stem in (f"{config}-fab{k}" for k in range(clients)) for suffix in suffixes],
         text=narrate(bank, frames, client_ids, serials, bits_at(key(seed, "texts"), positions)),
         label=np.where(u_noise < LABEL_NOISE, others, clean),
         clean_label=clean,

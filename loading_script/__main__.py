@@ -1,0 +1,10 @@
+"""`python -m rca_fab_bench.loading_script`, in a checkout: rebuild the published files and the card."""
+
+import shutil
+
+from rca_fab_bench.generator.parquet import PUBLISHED_FOLDER
+from rca_fab_bench.loading_script.export import generate
+
+if __name__ == "__main__":
+    generate(PUBLISHED_FOLDER)
+    shutil.copyfile(PUBLISHED_FOLDER / "README.md", PUBLISHED_FOLDER.parent / "DATASET_CARD.md")
