@@ -16,3 +16,16 @@ from .results.board import Board as Board
 from .results.evaluate_adapter import evaluate_metric as evaluate_metric
 from .results.frame import load_results as load_results
 from .results.stored import published_entries as published_entries
+from .federation.models import OnFeatures as OnFeatures
+from .federation.server import Federation as Federation
+from .federation.server import LocalModels as LocalModels
+from .federation.training import initial_weights as initial_weights
+from .federation.training import local_sgd as local_sgd
+from .federation.views import Client as Client
+from .federation.views import Record as Record
+from .federation.views import batched as batched
+from .harness.running import run as run
+from .privacy.accounting import noise_for as noise_for
+from .privacy.mechanism import AdaptiveClip as AdaptiveClip
+from .privacy.mechanism import Outer as Outer
+from .results.predictions import score_predictions as score_predictions

@@ -138,6 +138,8 @@ class Result(Struct, kw_only=True, frozen=True):
         private_track = f"{self.privacy.unit}-dp" if self.privacy else None
         if private_track != (self.track if self.track.endswith("-dp") else None):
             raise BenchError(f"The track '{self.track}' does not match the result's privacy.")
+        if self.track == "self-reported" and self.communication_bytes is not None:
+            raise BenchError("A self-reported result cannot claim bytes: no ledger counted them.")
         if self.gap is None and {IN_DISTRIBUTION, DISJOINT} <= self.scores.keys():
             gap = self.scores[IN_DISTRIBUTION].accuracy.mean - self.scores[DISJOINT].accuracy.mean
             msgspec.structs.force_setattr(self, "gap", gap)

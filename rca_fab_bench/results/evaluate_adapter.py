@@ -1,0 +1,42 @@
+"""The benchmark's metrics as a Hugging Face `evaluate` metric that needs no network."""
+
+import math
+from typing import Any
+
+from rca_fab_bench.errors import import_extra
+from rca_fab_bench.results import metrics
+
+
+def evaluate_metric(classes: int = 8) -> Any:
+    """An `evaluate.Metric` on class indices, giving accuracy, macro_f1, recall and confusion.
+
+    One instance serves one thread.
+    """
+    evaluate = import_extra("evaluate", "evaluate")
+    import datasets
+
+    class RcaFabBench(evaluate.Metric):  # type: ignore[name-defined]
+        """Accuracy, macro-F1, per-class recall and the confusion matrix."""
+
+        def _info(self) -> Any:
+            # Floats, because `evaluate` would turn 1.9 into the integer 1 before we could refuse it.
+            columns = {name: datasets.Value("float64") for name in ("predictions", "references")}
+            return evaluate.MetricInfo(
+                description=self.__doc__,
+                citation="",
+                inputs_description=f"predictions, references: class indices from 0 to {classes - 1}.",
+                features=datasets.Features(columns),
+            )
+
+        def _compute(self, predictions: list[float], references: list[float]) -> dict[str, Any]:
+            confusion = metrics.confusion_matrix(references, predictions, classes)
+            return {
+                "accuracy": float(metrics.accuracy(confusion)),
+                "macro_f1": float(metrics.macro_f1(confusion)),
+                "recall": [
+                    None if math.isnan(value) else value for value in metrics.recall(confusion).tolist()
+                ],
+                "confusion": confusion.tolist(),
+            }
+
+    return RcaFabBench(keep_in_memory=True)

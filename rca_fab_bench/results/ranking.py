@@ -1,0 +1,116 @@
+"""Ranks by in-distribution accuracy, only ever among entries that can be compared."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from rca_fab_bench.errors import BenchError
+from rca_fab_bench.results.intervals import bootstrap_weights, percentile_interval
+from rca_fab_bench.results.metrics import Floats
+from rca_fab_bench.results.model import (
+    FEATURES,
+    IN_DISTRIBUTION,
+    TRACKS,
+    DatasetId,
+    Features,
+    Result,
+    Scores,
+    Track,
+)
+from rca_fab_bench.results.stored import check_complete
+
+# Limits on the exact epsilon. 3.56 is the smallest value that the paper reports.
+BUDGETS = (1.0, 3.56, 8.0, math.inf)
+
+
+class Group(NamedTuple):
+    """What entries must share to be ranked together. `delta` and `budget` are None outside the DP tracks."""
+
+    dataset: DatasetId
+    scorer_version: int
+    track: Track
+    features: Features
+    delta: float | None
+    budget: float | None
+
+
+class Standing(NamedTuple):
+    """An entry's place. `near_leader` marks one that a paired comparison cannot tell from the first."""
+
+    result: Result
+    rank: int
+    near_leader: bool
+
+
+class Ranking(NamedTuple):
+    """A group's entries, best first. Equal accuracies share a rank."""
+
+    group: Group
+    standings: list[Standing]
+
+
+def groups_of(result: Result) -> list[Group]:
+    """The group that a result competes in or, under DP, one for each budget it meets, tightest first."""
+    shared = result.dataset, result.scorer_version, result.track, result.features
+    if result.privacy is None:
+        return [Group(*shared, None, None)]
+    return [
+        Group(*shared, result.privacy.delta, budget) for budget in BUDGETS if result.privacy.epsilon <= budget
+    ]
+
+
+def rankings(entries: Iterable[Result]) -> list[Ranking]:
+    """Every group's ranking, in the order in which a leaderboard shows them."""
+    members = defaultdict(list)
+    for entry in entries:
+        for group in groups_of(check_complete(entry)):
+            members[group].append(entry)
+    return [Ranking(group, _standings(members[group])) for group in sorted(members, key=_display_order)]
+
+
+def rank_among(result: Result, others: Iterable[Result]) -> list[Ranking]:
+    """The rankings that `result` would stand in, tightest budget first. It replaces an entry of its name."""
+    groups = groups_of(result)
+    rivals = [other for other in others if other.name != result.name and groups_of(other)[-1] == groups[-1]]
+    return [ranking for ranking in rankings([result, *rivals]) if ranking.group in groups]
+
+
+def paired_interval(first: Scores, second: Scores) -> tuple[float, float]:
+    """The 95% interval for the first accuracy minus the second, resampling the same frames for both."""
+    if first.group_sizes != second.group_sizes:
+        raise BenchError("Scores on different test sets cannot be paired.")
+    weights = bootstrap_weights(len(first.group_sizes))
+    difference = _correct_per_run(first) - _correct_per_run(second)
+    return percentile_interval(difference @ weights / (np.array(first.group_sizes, float) @ weights))
+
+
+def _correct_per_run(scores: Scores) -> Floats:
+    runs = sum(map(sum, scores.confusion)) / sum(scores.group_sizes)
+    return np.array(scores.group_correct) / max(runs, 1)
+
+
+def _accuracy(result: Result) -> float:
+    # Equal counts of correct records must tie, whatever order their mean was summed in.
+    return round(result.scores[IN_DISTRIBUTION].accuracy.mean, 12)
+
+
+def _standings(entries: list[Result]) -> list[Standing]:
+    leader, *rest = sorted(entries, key=lambda entry: (-_accuracy(entry), entry.name))
+    standings = [Standing(leader, 1, False)]
+    for place, entry in enumerate(rest, 2):
+        low, _ = paired_interval(leader.scores[IN_DISTRIBUTION], entry.scores[IN_DISTRIBUTION])
+        above = standings[-1]
+        rank = above.rank if _accuracy(entry) == _accuracy(above.result) else place
+        standings.append(Standing(entry, rank, rank == 1 or low <= 1e-12))
+    return standings
+
+
+def _display_order(group: Group) -> tuple:
+    data = group.dataset
+    return (
+        (data.config != "alpha1", data.config, data.version, data.sha256, group.scorer_version),
+        (TRACKS.index(group.track), FEATURES.index(group.features), group.delta or 0, group.budget or 0),
+    )

@@ -1,0 +1,38 @@
+"""Reading stored results: one result's JSON, a leaderboard.json, or the published entries."""
+
+from pathlib import Path
+
+import msgspec
+
+from rca_fab_bench.errors import BenchError
+from rca_fab_bench.results.model import DISJOINT, IN_DISTRIBUTION, Leaderboard, Result
+
+
+class _Shape(msgspec.Struct):
+    """Just enough of a file to tell a leaderboard from one result."""
+
+    entries: list[msgspec.Raw] | None = None
+
+
+def read_results(path: Path) -> list[Result]:
+    """The results in a JSON file that holds one result or a whole leaderboard."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        if msgspec.json.decode(text, type=_Shape).entries is None:
+            return [msgspec.json.decode(text, type=Result)]
+        return msgspec.json.decode(text, type=Leaderboard).entries
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise BenchError(f"{str(path)!r} is not a valid result file: {error}") from None
+
+
+def published_entries() -> list[Result]:
+    """The entries of the project's own leaderboard, as of this release."""
+    return read_results(Path(__file__).with_name("published.json"))
+
+
+def check_complete(result: Result) -> Result:
+    """Refuse a result that lacks either of the benchmark's test sets."""
+    for test in (IN_DISTRIBUTION, DISJOINT):
+        if test not in result.scores:
+            raise BenchError(f"{result.name!r} has no score on {test}. An entry needs both test sets.")
+    return result
