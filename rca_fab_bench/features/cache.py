@@ -30,7 +30,7 @@ class EmbeddingCache:
         return found
 
     def put(self, vectors: Mapping[str, NDArray[np.float32]]) -> Vectors:
-        """Store `vectors`, and return them as stored: the first writer wins, so all runs see the same bits."""
+        """Store `vectors`, and return them as stored: the first writer wins, so that all runs agree."""
         stored = dict(vectors)
         rows = [(_key(text), vector.astype("<f4").tobytes()) for text, vector in vectors.items()]
         with self._tolerating_failure(), self._transaction() as database:

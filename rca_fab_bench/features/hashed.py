@@ -11,7 +11,9 @@ from rca_fab_bench.randomness import bits_at
 
 DEFAULT_WIDTH = 2048
 
-_PAIR_WEIGHT = 0.3  # word pairs are many and mostly rare, so at full weight their collisions drown the words
+_STEM_LENGTH = 5  # cutting words short joins "crack", "cracks" and "cracked" with no rules of any language
+# For stems, long words and pairs. The last two are many and rare: at full weight they would drown the stems.
+_WEIGHTS = np.array([1, 0.5, 0.25], np.float32)
 _BATCH_CHARACTERS = 1 << 16  # keeps every temporary array in the processor's cache
 _GAP, _LETTER, _WORD = range(3)
 # Scripts written without spaces: Thai and Lao, Myanmar, Khmer, kana and the Han characters.
@@ -26,28 +28,26 @@ _UNSPACED = (
 
 
 def hashed_ngrams(texts: Sequence[str], width: int = DEFAULT_WIDTH) -> NDArray[np.float32]:
-    """Which words and pairs of adjacent words each text has: [n, width], of unit length before the intercept.
+    """Counts of stems, long words and adjacent stems: [n, width], of unit length before the intercept.
 
     In a script without spaces each character counts as a word. No value is negative.
     """
     features = np.zeros((len(texts), width), np.float32)
     features[:, -1] = 1
     for start, batch in _batches(texts):
-        rows, words = _words(batch)
+        rows, stems, words = _words(batch)
+        long = stems != words
         adjacent = rows[1:] == rows[:-1]
-        pairs = bits_at(words[:-1], words[1:])[adjacent]
-        hashes = np.concatenate([words, pairs])
-        cells = np.concatenate([rows, rows[1:][adjacent]]) * width
-        cells += ((hashes >> np.uint64(32)) * np.uint64(width - 1) >> np.uint64(32)).astype(np.int64)
-        # Sorting with a last bit set for pairs puts each cell's word, if it has one, first.
-        cells <<= 1
-        cells[len(words) :] |= 1
-        cells.sort()
-        cells = cells[np.diff(cells >> 1, prepend=-1) != 0]
-        values = np.where(cells & 1, _PAIR_WEIGHT, 1.0)
-        cells >>= 1
-        rows = cells // width
-        features[start:].reshape(-1)[cells] = values / np.sqrt(np.bincount(rows, values * values))[rows]
+        terms = [stems, words[long], bits_at(stems[:-1], stems[1:])[adjacent]]
+        weights = np.repeat(_WEIGHTS, [len(hashes) for hashes in terms])
+        rows = np.concatenate([rows, rows[long], rows[1:][adjacent]])
+        columns = (np.concatenate(terms) >> np.uint64(32)) * np.uint64(width - 1) >> np.uint64(32)
+        cells = rows * width + columns.view(np.int64)
+        block = features[start:].reshape(-1)
+        np.add.at(block, cells, weights)
+        # A cell is the sum of its terms' weights, so this sums the squares without a pass over the zeros.
+        counts = block[cells]
+        block[cells] = counts / np.sqrt(np.bincount(rows, counts * weights))[rows]
     return features
 
 
@@ -63,8 +63,8 @@ def _batches(texts: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
             batch, size = [], 0
 
 
-def _words(texts: list[str]) -> tuple[NDArray[np.int64], NDArray[np.uint64]]:
-    """For each word in order, the index of its text and its hash."""
+def _words(texts: list[str]) -> tuple[NDArray[np.int64], NDArray[np.uint64], NDArray[np.uint64]]:
+    """For each word in order, the index of its text, the hash of its stem and its own hash."""
     codes = np.frombuffer(f" {' '.join(texts)} ".encode("utf-32-le", "surrogatepass"), "<u4")
     kinds = _kinds(int(codes.max()).bit_length()).take(codes)
     inside = kinds != _GAP
@@ -76,9 +76,10 @@ def _words(texts: list[str]) -> tuple[NDArray[np.int64], NDArray[np.uint64]]:
     # divided by the power at its start so that its place in the batch does not matter.
     powers, inverses = _powers(len(codes).bit_length())
     sums = np.cumsum(codes * powers[: len(codes)])
-    hashes = bits_at((sums[ends] - sums[starts - 1]) * inverses[starts], 0)
+    lasts = np.stack([np.minimum(ends, starts + _STEM_LENGTH - 1), ends])
+    stems, words = bits_at((sums[lasts] - sums[starts - 1]) * inverses[starts], 0)
     counts = np.diff(np.searchsorted(starts, np.cumsum([len(text) + 1 for text in texts])), prepend=0)
-    return np.repeat(np.arange(len(texts)), counts), hashes
+    return np.repeat(np.arange(len(texts)), counts), stems, words
 
 
 @functools.cache
@@ -95,7 +96,5 @@ def _kinds(bits: int) -> NDArray[np.uint8]:
 def _powers(bits: int) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
     """The first 2**bits powers of an odd base and of its inverse, modulo 2**64."""
     base = 0xD1342543DE82EF95
-    return (
-        np.cumprod(np.full(1 << bits, base, np.uint64)),
-        np.cumprod(np.full(1 << bits, pow(base, -1, 1 << 64), np.uint64)),
-    )
+    powers, inverses = (np.full(1 << bits, factor, np.uint64) for factor in (base, pow(base, -1, 1 << 64)))
+    return powers.cumprod(), inverses.cumprod()

@@ -37,10 +37,17 @@ class Table:
         return f"{self.source}, row {self.rows[index]}"
 
 
+def clean(text: str) -> str:
+    """`text` without what a file's route adds: padding, Windows line ends and no-break spaces."""
+    if "\r" in text or "\xa0" in text or "\0" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ").replace("\0", "")
+    return text.strip()
+
+
 def as_text(value: object) -> str:
     """A typed cell as a person would write it in a CSV file."""
     if isinstance(value, str):
-        return value.strip()
+        return clean(value)
     if value is None:
         return ""
     if isinstance(value, float):
@@ -50,7 +57,7 @@ def as_text(value: object) -> str:
     if isinstance(value, datetime.datetime):
         return value.isoformat().removesuffix("T00:00:00")
     if isinstance(value, bytes):
-        return value.decode().strip()
+        return clean(value.decode())
     return str(value)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from rca_fab_bench.errors import BenchError
-from rca_fab_bench.records.cells import MAX_BYTES, MAX_RECORDS, Table, check_size
+from rca_fab_bench.records.cells import MAX_BYTES, MAX_RECORDS, Table, check_size, clean
 from rca_fab_bench.records.columns import HEADER_ROWS, Wanted
 
 DELIMITERS = ",;\t|"
@@ -32,7 +32,7 @@ def _find_header(head: list[str], wanted: Wanted) -> tuple[str, list[str], int]:
     headers, guesses = [], []
     for delimiter in DELIMITERS:
         reader = csv.reader(head, delimiter=delimiter, skipinitialspace=True)
-        rows = [([cell.strip() for cell in row], reader.line_num) for row in reader]
+        rows = [(list(map(clean, row)), reader.line_num) for row in reader]
         headers += [(delimiter, row, line) for row, line in rows if wanted.is_header(row)][:1]
         guess = wanted.likely_header([row for row, _ in rows])
         alike = Counter(len(row) for row, _ in rows)[len(guess)]
@@ -61,20 +61,32 @@ def _read_records(
             # Every record may end in spare delimiters, but one that alone does may have been shifted.
             width = width or len(row)
             if len(row) != width or width < named or (width > named and any(row[len(header) :])):
-                odd = start if len(row) != len(header) else rows[0]
+                first_is_odd = len(row) == len(header) and width != named
+                line, count = (rows[0], width) if first_is_odd else (start, len(row))
                 raise BenchError(
-                    f"{wanted.source}, line {odd}: {len(row) if odd == start else width} cells where the "
-                    f"header has {len(header)}. Put double quotes round any cell that holds {delimiter!r} "
-                    "or a line break, give every record all its cells, and remove lines that are not records."
+                    f"{wanted.source}, line {line}: the header has {named} cells and this has {count}. "
+                    f"Put double quotes round any cell that holds {delimiter!r} or a line break, give every "
+                    "record all its cells, and remove lines that are not records."
                 )
+            # TSV is often written unquoted, where two stray quotes would make one cell of whole records.
+            if (
+                end > start
+                and delimiter == "\t"
+                and "".join(row).count("\t") >= (width - 1) * (end - start) > 0
+            ):
+                raise _stray_quote(wanted.source, start)
             rows.append(start)
             if len(rows) > MAX_RECORDS:
                 check_size(wanted.source, records=len(rows))
             for fill, position in fills:
-                fill(row[position].strip())
+                fill(clean(row[position]))
     except csv.Error as error:
-        raise BenchError(
-            f"{wanted.source}, line {end + 1}: a double quote opens a cell but does not close it at the "
-            'cell\'s end. Close it, and write each quote inside a quoted cell twice ("").'
-        ) from error
+        raise _stray_quote(wanted.source, end + 1) from error
     return Table(wanted.source, {role: header[i] for role, i in positions.items()}, rows, cells)
+
+
+def _stray_quote(source: str, line: int) -> BenchError:
+    return BenchError(
+        f"{source}, line {line}: a double quote opens a cell but does not close it at the cell's end. "
+        'Close it, and write each quote inside a quoted cell twice ("").'
+    )

@@ -56,7 +56,7 @@ def label_indices(
 
 def _label_key(text: str) -> str:
     # Folding drops hyphens, which would turn -1 into 1.
-    return as_text(float(text)) if _NUMBER.fullmatch(text) else fold(text)
+    return as_text(float(text)) if _NUMBER.fullmatch(text) else fold(text).removesuffix(".")
 
 
 def _place(where: Table | str | Callable[[int], str], index: int) -> str:
@@ -99,7 +99,8 @@ def write_csv(path: Path, rows: Iterable[Mapping[str, object] | Sequence[object]
     writer = csv.writer(content)
     for row in [header, *records] if header else records:
         writer.writerow(map(_inert, map(row.get, header) if isinstance(row, Mapping) else row))
-    write_atomically(Path(path), content.getvalue())
+    text = content.getvalue()
+    write_atomically(Path(path), text if text.isascii() else "\ufeff" + text)  # or Excel garbles the accents
 
 
 def _inert(cell: object) -> object:

@@ -1,7 +1,8 @@
 """Reading the sources that name their columns and type their cells: JSON Lines, Parquet and data frames."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -93,9 +94,10 @@ def _arrow_values(values: Any, class_names: Sequence[str] | None) -> list[object
     """An Arrow column as Python values, with the indices of a `ClassLabel` turned into its names."""
     import pyarrow as pa
 
-    if pa.types.is_timestamp(values.type):  # nanoseconds would import pandas
-        values = values.cast(pa.timestamp("us", values.type.tz), safe=False)
-    elif pa.types.is_float32(values.type):  # widened directly, 1.9 would become 1.899999976
+    if pa.types.is_timestamp(values.type):  # converted directly, nanoseconds or a zone would import pandas
+        stamps = values.cast(pa.timestamp("us", values.type.tz), safe=False).cast(pa.string()).to_pylist()
+        return [stamp and datetime.fromisoformat(stamp) for stamp in stamps]
+    if pa.types.is_float32(values.type):  # widened directly, 1.9 would become 1.899999976
         values = values.cast(pa.string()).cast(pa.float64())
     if class_names and pa.types.is_integer(values.type):
         names = {-1: None, **dict(enumerate(class_names))}
@@ -111,8 +113,8 @@ def _table(
     cells = {}
     for role, position in positions.items():
         values = column(position)
-        nested = {kind for kind in set(map(type, values)) if hasattr(kind, "__len__")}
-        nested = {kind for kind in nested if not issubclass(kind, str | bytes)}
+        kinds = set(map(type, values))
+        nested = {kind for kind in kinds if issubclass(kind, Sized) and not issubclass(kind, str | bytes)}
         if nested:
             row = next(row for row, value in zip(rows, values, strict=True) if type(value) in nested)
             raise BenchError(
