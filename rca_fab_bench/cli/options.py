@@ -1,0 +1,72 @@
+"""Arguments that several commands share."""
+
+import argparse
+import contextlib
+import json
+from typing import Any
+
+from rca_fab_bench.errors import BenchError
+
+METHOD_HELP = "a built-in name, file.py[:Name] or module:Name"
+FEATURES_HELP = (
+    "vocabulary, hashed[:WIDTH], minilm, mpnet, encoder:HUB_ID or encoder:FOLDER (default: %(default)s)"
+)
+
+
+def add_data(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", metavar="NAME", help="alpha100, alpha1 (the default) or alpha0.1")
+    add_draw(parser)
+
+
+def add_draw(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--alpha", type=float, metavar="A", help="draw a fresh partition with this concentration"
+    )
+    parser.add_argument("--clients", type=int, metavar="K", help="the number of fabs in a fresh draw")
+    parser.add_argument("--data-seed", type=int, metavar="S", help="the seed of a fresh draw")
+
+
+def add_training(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="a parameter of the method"
+    )
+    parser.add_argument("--features", default="vocabulary", metavar="NAME", help=FEATURES_HELP)
+    parser.add_argument(
+        "--seeds", type=int, default=5, metavar="N", help="training seeds (default: %(default)s)"
+    )
+    parser.add_argument("--draws", type=int, default=0, metavar="N", help="also rerun on N fresh partitions")
+
+
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", default="cpu", help="the torch device to train on (default: %(default)s)")
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON alone on standard output")
+
+
+def settings(pairs: list[str]) -> dict[str, str]:
+    """`--set` arguments by key, with their values still as text."""
+    found: dict[str, str] = {}
+    for pair in pairs:
+        key, equals, text = (part.strip() for part in pair.partition("="))
+        key = key.replace("-", "_")
+        if not (key and equals):
+            raise BenchError(f"--set takes KEY=VALUE, not {pair!r}.")
+        if key in found:
+            raise BenchError(f"--set gives {key} twice.")
+        found[key] = text
+    return found
+
+
+def params(pairs: list[str]) -> dict[str, Any]:
+    """`--set` arguments as a method's parameters."""
+    return {key: value(text) for key, text in settings(pairs).items()}
+
+
+def value(text: str) -> Any:
+    """A number, a boolean, null or JSON where the text reads as one, and otherwise the text."""
+    for parse in (int, float, json.loads):
+        with contextlib.suppress(ValueError):
+            return parse(text)
+    return {"true": True, "false": False, "none": None}.get(text.lower(), text)

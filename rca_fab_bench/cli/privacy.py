@@ -1,0 +1,40 @@
+"""`rca-fab-bench privacy`."""
+
+import argparse
+import json
+
+import rca_fab_bench
+from rca_fab_bench.cli import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    given = parser.add_mutually_exclusive_group(required=True)
+    given.add_argument(
+        "--noise-multiplier", type=float, metavar="S", help="noise over sensitivity, the paper's σ"
+    )
+    given.add_argument("--epsilon", type=float, metavar="E", help="the exact ε not to exceed")
+    parser.add_argument("--rounds", type=int, default=12, metavar="T", help="releases (default: %(default)s)")
+    parser.add_argument("--delta", type=float, default=1e-5, metavar="D", help="(default: %(default)s)")
+    parser.add_argument(
+        "--sample-rate", type=float, default=1.0, metavar="Q", help="the Poisson sampling rate"
+    )
+    options.add_json(parser)
+
+
+def main(args: argparse.Namespace) -> None:
+    plan = rca_fab_bench.plan_privacy(
+        noise_multiplier=args.noise_multiplier,
+        epsilon=args.epsilon,
+        rounds=args.rounds,
+        delta=args.delta,
+        sample_rate=args.sample_rate,
+    )
+    if args.json:
+        print(json.dumps(plan, indent=1))
+    elif plan["epsilon"] is None:
+        print("Without noise there is no privacy guarantee.")
+    else:
+        print(f"noise multiplier   {plan['noise_multiplier']:.6g}, in each of {args.rounds} releases")
+        print(f"ε                  {plan['epsilon']:.6g} at δ = {args.delta:g}")
+        if plan["epsilon_rdp"] is not None:
+            print(f"ε by Rényi DP      {plan['epsilon_rdp']:.6g} (the paper's looser bound)")
