@@ -6,7 +6,6 @@ from typing import Any
 
 import datasets
 import pyarrow as pa
-from datasets.builder import Key
 
 from rca_fab_bench.errors import BenchError
 from rca_fab_bench.generator.configs import (
@@ -67,11 +66,11 @@ class RcaFabBench(datasets.ArrowBasedBuilder):
     def _split_generators(self, dl_manager: object) -> list[datasets.SplitGenerator]:
         return [datasets.SplitGenerator(split, gen_kwargs={"split": split}) for split in SPLITS]
 
-    def _generate_tables(self, split: str) -> Iterator[tuple[Key, pa.Table]]:
+    def _generate_tables(self, split: str) -> Iterator[tuple[int, pa.Table]]:
         table = to_table(self._splits[split])
         if self.config.client is not None and split in CLIENT_ROWS:
             table = table.filter(self._splits[split].client_id == self.config.client)
-        yield Key(0, 0), table
+        yield 0, table
 
 
 def load_dataset(

@@ -2,7 +2,6 @@
 
 import json
 
-import httpx
 from huggingface_hub import HfApi
 
 from rca_fab_bench.errors import BenchError
@@ -32,6 +31,6 @@ def publish(repo_id: str, *, private: bool = False, token: str | None = None) ->
             commit_message=f"Release {VERSION}",
         )
         api.create_tag(repo.repo_id, repo_type="dataset", tag=f"v{VERSION}", exist_ok=True)
-    except (httpx.HTTPError, OSError, ValueError) as error:
+    except Exception as error:  # the HTTP library, and so its errors, differ between huggingface-hub versions
         raise BenchError(f"Could not publish to {repo_id}: {error}") from error
     return str(repo)

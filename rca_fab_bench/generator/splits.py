@@ -37,13 +37,15 @@ class Split:
 
     @cached_property
     def sha256(self) -> str:
-        """A digest of the columns in order: strings as UTF-8 ended by newlines, numbers as little-endian int64."""
+        """A digest of the columns in order: strings as UTF-8 lines, numbers as little-endian int64."""
         digest = hashlib.sha256()
         for name in COLUMNS:
             column = getattr(self, name)
-            digest.update(
-                "\n".join([*column, ""]).encode() if isinstance(column, list) else column.astype("<i8")
-            )
+            for start in range(0, len(column), 10_000):  # a large draw is never copied whole
+                block = column[start : start + 10_000]
+                digest.update(
+                    "\n".join([*block, ""]).encode() if isinstance(block, list) else block.astype("<i8")
+                )
         return digest.hexdigest()
 
 
