@@ -155,10 +155,10 @@ def _means(batch: Batch) -> list[Any]:
 
 
 def _by_run(tensors: list[Tensor], runs: int) -> list[tuple[Tensor, ...]]:
-    """Tensors [worlds, settings, ...] dealt out to the runs."""
+    """Tensors [worlds, settings, ...] dealt out to the runs, as copies of their own."""
     if not tensors:
         return [()] * runs
-    return list(zip(*(tensor.flatten(0, 1).clone().unbind() for tensor in tensors), strict=True))
+    return list(zip(*(map(Tensor.clone, tensor.flatten(0, 1)) for tensor in tensors), strict=True))
 
 
 def _require_finite(block: Block, finite: Tensor) -> None:
