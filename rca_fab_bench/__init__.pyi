@@ -30,3 +30,4 @@ from .privacy.mechanism import AdaptiveClip as AdaptiveClip
 from .privacy.mechanism import Outer as Outer
 from .results.predictions import score_predictions as score_predictions
 from .harness.planning import plan_privacy as plan_privacy
+from .reports.overview import leaderboard as leaderboard

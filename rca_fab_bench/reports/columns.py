@@ -38,11 +38,11 @@ def columns(track: str) -> list[Column]:
         return [*_SCORES, _BYTES]
     heading = f"{track.removesuffix('-dp').title()}-level ε"
     return [
-        *_SCORES,
-        _BYTES,
         Column("epsilon", heading, lambda result: result.privacy and result.privacy.epsilon, wording.epsilon),
         Column("server", "Server", lambda result: result.privacy and wording.trust(result.privacy), str),
         Column("random", "Random labels", lambda result: (result.random_labels or {}).get(IN_DISTRIBUTION)),
+        *_SCORES,
+        _BYTES,
     ]
 
 

@@ -4,15 +4,23 @@ import itertools
 from collections.abc import Iterable, Sequence
 
 from rca_fab_bench.reports import wording
-from rca_fab_bench.reports.columns import columns, listed_elsewhere, listed_here
+from rca_fab_bench.reports.columns import Column, columns, listed_elsewhere, listed_here
 from rca_fab_bench.reports.text_table import printable, text_table
-from rca_fab_bench.results.model import Result
+from rca_fab_bench.results.model import IN_DISTRIBUTION, Result
 from rca_fab_bench.results.ranking import Ranking, Standing, rank_among, rankings
 
 _LEGEND = (
-    "Scores in %, ranked by in-distribution accuracy.\n"
+    "Scores in %, ranked by in-distribution accuracy. Sampling is its 95% interval over test frames,\n"
+    "F1 is macro-F1, and Random is the accuracy of a private method trained on random labels.\n"
     "≈ marks an entry that a paired comparison over test frames cannot tell from its group's leader."
 )
+_SAMPLING = Column(
+    "sampling",
+    "Sampling",
+    lambda result: result.scores[IN_DISTRIBUTION].accuracy.sampling_ci95,
+    wording.interval,
+)
+_SHORT_HEADINGS = {"accuracy": "In-dist.", "random": "Random", "f1": "F1"}
 _TOP = 5
 
 
@@ -67,11 +75,18 @@ def _track_table(found: list[Ranking]) -> str:
     return f"{title}\n{text_table(rows, '<<>')}"
 
 
+def _columns(track: str) -> list[Column]:
+    """The page's columns, with the sampling interval in place of the gap: a terminal cannot draw its bar."""
+    found = [column for column in columns(track) if column.key != "gap"]
+    found.insert([column.key for column in found].index("disjoint"), _SAMPLING)
+    return found
+
+
 def _header(track: str) -> list[str]:
-    return ["Rank", "Entry", *(column.heading for column in columns(track))]
+    return ["Rank", "Entry", *(_SHORT_HEADINGS.get(column.key, column.heading) for column in _columns(track))]
 
 
 def _row(standing: Standing) -> list[str]:
     result = standing.result
     rank = f"{standing.rank:>3}{'≈' if standing.near_leader else ''}"
-    return [rank, result.name, *(column.text(result) for column in columns(result.track))]
+    return [rank, result.name, *(column.text(result) for column in _columns(result.track))]

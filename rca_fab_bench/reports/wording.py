@@ -15,6 +15,14 @@ TRACK_NAMES = {
     "local": "Local only",
     "self-reported": "Self-reported",
 }
+TRACK_RULES = {
+    "centralized": "The server sees the pooled records.",
+    "federated": "Records stay in their fabs, with no privacy guarantee.",
+    "client-dp": "The guarantee covers all of a fab's records at once.",
+    "record-dp": "The guarantee covers one record: a weaker unit than a whole fab.",
+    "local": "Each fab trains alone and sends nothing.",
+    "self-reported": "Predictions made elsewhere and scored here. Nothing about their training is checked.",
+}
 FEATURE_NAMES = {
     "vocabulary": "Vocabulary features",
     "hashed": "Hashed features",
@@ -102,9 +110,6 @@ def facts(result: Result) -> list[tuple[str, str]]:
             "" if result.gap is None else f"{percent(result.gap)} points, in-distribution minus disjoint",
         ),
     ]
-    if result.random_labels:
-        scores = ", ".join(f"{percent(value)}% on {test}" for test, value in result.random_labels.items())
-        rows.append(("Random labels", f"{scores} (the same method, trained on labels drawn at random)"))
     if result.diagnostics:
         values = ", ".join(f"{name}={value:.3g}" for name, value in result.diagnostics.items())
         rows.append(("Diagnostics", f"{values} (outside the privacy guarantee)"))
@@ -118,7 +123,7 @@ def score_rows(result: Result) -> list[list[str]]:
     over_draws = [
         f"{percent(spread.mean)} {interval(spread.ci95)}" if spread else MISSING for spread in draws
     ]
-    return [
+    rows = [
         ["%, with 95% intervals", *(TEST_NAMES.get(name, name) for name in result.scores)],
         ["Accuracy", *(percent(scores.accuracy.mean) for scores in tests)],
         ["  training seeds", *(interval(scores.accuracy.ci95) for scores in tests)],
@@ -128,6 +133,9 @@ def score_rows(result: Result) -> list[list[str]]:
         ["  training seeds", *(interval(scores.macro_f1.ci95) for scores in tests)],
         ["  test sampling", *(interval(scores.macro_f1.sampling_ci95) for scores in tests)],
     ]
+    if result.random_labels:
+        rows.append(["Trained on random labels", *map(percent, map(result.random_labels.get, result.scores))])
+    return rows
 
 
 def _cost(result: Result) -> str:

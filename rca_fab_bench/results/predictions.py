@@ -67,17 +67,19 @@ def _match(table: Table, task: Task) -> tuple[list[int], dict[str, Integers]]:
         raise BenchError(f"{table.source} has {len(seeds):,} different seeds. The limit is {MAX_SEEDS:,}.")
 
     def under(run: int) -> str:
-        return f" for seed {seeds[run]}" if "seed" in table.cells else ""
+        return f" for seed {seeds[run]}" if "seed" in table else ""
 
     first_rows: dict[tuple[int, int], int] = {}
     for row, (record, run) in enumerate(zip(table["id"], runs.tolist(), strict=True)):
+        if not record:
+            raise BenchError(f"{table.where(row)}: the id is missing.")
         if record not in position:
             raise BenchError(
                 f"{table.where(row)}: {listing([record])} is not the id of a test record. "
                 f"Give the ids of {' and '.join(task.tests)} only, such as {ids[0]!r}."
             )
         if (first := first_rows.setdefault((run, position[record]), row)) != row:
-            hint = "" if "seed" in table.cells else " Several runs need a `seed` column."
+            hint = "" if "seed" in table else " Several runs need a `seed` column."
             raise BenchError(
                 f"{table.where(row)}: the id {record!r} is repeated{under(run)}, "
                 f"after row {table.rows[first]}.{hint}"
@@ -96,7 +98,7 @@ def _match(table: Table, task: Task) -> tuple[list[int], dict[str, Integers]]:
             missing = [test.ids[index] for index in np.flatnonzero(absent[run])]
             raise BenchError(
                 f"{table.source} is missing {len(missing)} of the {len(test.ids)} ids of {name}{under(run)}: "
-                f"{listing(missing[:5])}{', ...' if len(missing) > 5 else '.'}"
+                f"{listing(missing, 5)}."
             )
     return seeds.tolist(), matched
 

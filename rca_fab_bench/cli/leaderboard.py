@@ -1,0 +1,18 @@
+"""`rca-fab-bench leaderboard`."""
+
+import argparse
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--leaderboard",
+        metavar="DIR",
+        help="the leaderboard folder (default: ./leaderboard or, without one, the published entries)",
+    )
+    parser.add_argument("--json", action="store_true", help="print the entries as JSON instead of tables")
+
+
+def main(args: argparse.Namespace) -> None:
+    from rca_fab_bench.reports.overview import leaderboard
+
+    leaderboard(args.leaderboard, as_json=args.json)
