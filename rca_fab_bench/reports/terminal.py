@@ -49,11 +49,8 @@ def describe_rank(result: Result, others: Iterable[Result]) -> str:
         tie = " (cannot be told from the leader)" if own.near_leader else ""
         lines.append(printable(f"Rank {own.rank} of {len(standings)} in {where}{tie}"))
     shown = [each for place, each in enumerate(found[0].standings) if place < _TOP or each.result is result]
-    rows = [
-        ["", *_header(result.track)],
-        *([">" if each.result is result else "", *_row(each)] for each in shown),
-    ]
-    return "\n\n".join(["\n".join(lines), text_table(rows, "<<<>"), _LEGEND])
+    rows = [_header(result.track), *(_row(each, ">" if each.result is result else " ") for each in shown)]
+    return "\n\n".join(["\n".join(lines), text_table(rows, "<<>"), _LEGEND])
 
 
 def leaderboard_tables(entries: Iterable[Result]) -> str:
@@ -86,7 +83,7 @@ def _header(track: str) -> list[str]:
     return ["Rank", "Entry", *(_SHORT_HEADINGS.get(column.key, column.heading) for column in _columns(track))]
 
 
-def _row(standing: Standing) -> list[str]:
+def _row(standing: Standing, pointer: str = " ") -> list[str]:
     result = standing.result
-    rank = f"{standing.rank:>3}{'≈' if standing.near_leader else ''}"
+    rank = f"{pointer}{standing.rank:>3}{'≈' if standing.near_leader else ''}"
     return [rank, result.name, *(column.text(result) for column in _columns(result.track))]
