@@ -19,6 +19,7 @@ class Run:
     """`method(federation, **params)`, to be carried out by `scheduler.execute`, which fills in the rest.
 
     `tap(call, release)`, if given, sees every exchange and returns the release that the server gets.
+    `rewrite(call)`, if given, returns the call that the clients carry out in its place.
     """
 
     method: Callable[..., Any]
@@ -26,6 +27,7 @@ class Run:
     roster: Roster
     seed: int
     tap: Callable[[Call, Any], Any] | None = None
+    rewrite: Callable[[Call], Call] | None = None
     ledger: Ledger = field(default_factory=Ledger)
     states: dict[int, dict[str, Any]] = field(default_factory=dict)
     models: list[Any] = field(default_factory=list)

@@ -67,7 +67,7 @@ def _server(run: Run) -> None:
         grad_enabled = torch.is_grad_enabled()  # It belongs to the thread, which all greenlets share.
         if not grad_enabled:
             torch.set_grad_enabled(True)
-        release = scheduler.switch(call)
+        release = scheduler.switch(run.rewrite(call) if run.rewrite else call)
         if not grad_enabled:
             torch.set_grad_enabled(False)
         return run.tap(call, release) if run.tap else release

@@ -119,10 +119,17 @@ def command(experiment: Experiment) -> str:
     if experiment.featurizer.name != "vocabulary":
         words += ["--features", experiment.featurizer.name]
     for name, value in experiment.params.items():
-        words += ["--set", f"{name}={value if isinstance(value, str) else json.dumps(value, default=repr)}"]
+        words += ["--set", f"{name}={_setting(value)}"]
     if len(experiment.seeds) != 5:
         words += ["--seeds", str(len(experiment.seeds))]
     return shlex.join(words)
+
+
+def _setting(value: Any) -> str:
+    """A value as `--set` reads it. Text that would be read as something else is quoted."""
+    reserved = ("true", "false", "none", "null", "nan", "inf", "infinity")
+    is_word = isinstance(value, str) and value.isidentifier() and value.lower() not in reserved
+    return value if is_word else json.dumps(value, default=repr)
 
 
 def _short(value: Any) -> str:

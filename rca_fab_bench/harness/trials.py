@@ -32,7 +32,7 @@ MOST_CLIENTS = 30_000
 class Experiment:
     """A method with its parameters, on one task, over some seeds.
 
-    With `random_labels`, each seed trains on labels drawn at random. `tap` is passed on to each `Run`.
+    With `random_labels`, each seed trains on labels drawn at random. `tap` and `rewrite` go to each `Run`.
     """
 
     method: Method
@@ -43,6 +43,7 @@ class Experiment:
     device: str = "cpu"
     random_labels: bool = False
     tap: Callable[[Call, Any], Any] | None = None
+    rewrite: Callable[[Call], Call] | None = None
 
 
 @dataclass(frozen=True)
@@ -134,7 +135,7 @@ def _material(experiment: Experiment) -> _Material:
 
 def _run(experiment: Experiment, seed: int, material: _Material) -> Run:
     roster = material.with_random_labels(seed) if experiment.random_labels else material.roster
-    return Run(experiment.method.function, experiment.params, roster, seed, experiment.tap)
+    return Run(experiment.method.function, experiment.params, roster, seed, experiment.tap, experiment.rewrite)
 
 
 def _trial(run: Run, material: _Material) -> Trial:
