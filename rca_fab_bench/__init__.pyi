@@ -31,3 +31,9 @@ from .privacy.mechanism import Outer as Outer
 from .results.predictions import score_predictions as score_predictions
 from .harness.planning import plan_privacy as plan_privacy
 from .reports.overview import leaderboard as leaderboard
+from .harness.submission import Submission as Submission
+from .harness.verification import verify as verify
+from .reports.submitting import submit as submit
+from .reports.submitting import submit_all as submit_all
+from .harness.audit import Audit as Audit
+from .harness.audit import audit as audit

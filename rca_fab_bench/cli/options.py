@@ -37,6 +37,16 @@ def add_training(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--draws", type=int, default=0, metavar="N", help="also rerun on N fresh partitions")
 
 
+def add_budget(parser: argparse.ArgumentParser, required: bool) -> None:
+    given = parser.add_mutually_exclusive_group(required=required)
+    given.add_argument(
+        "--noise-multiplier", type=float, metavar="S", help="noise over sensitivity, the paper's σ"
+    )
+    given.add_argument("--epsilon", type=float, metavar="E", help="the exact ε not to exceed")
+    parser.add_argument("--rounds", type=int, default=12, metavar="T", help="releases (default: %(default)s)")
+    parser.add_argument("--delta", type=float, default=1e-5, metavar="D", help="(default: %(default)s)")
+
+
 def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default="cpu", help="the torch device to train on (default: %(default)s)")
 

@@ -8,13 +8,7 @@ from rca_fab_bench.cli import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    given = parser.add_mutually_exclusive_group(required=True)
-    given.add_argument(
-        "--noise-multiplier", type=float, metavar="S", help="noise over sensitivity, the paper's σ"
-    )
-    given.add_argument("--epsilon", type=float, metavar="E", help="the exact ε not to exceed")
-    parser.add_argument("--rounds", type=int, default=12, metavar="T", help="releases (default: %(default)s)")
-    parser.add_argument("--delta", type=float, default=1e-5, metavar="D", help="(default: %(default)s)")
+    options.add_budget(parser, required=True)
     parser.add_argument(
         "--sample-rate", type=float, default=1.0, metavar="Q", help="the Poisson sampling rate"
     )
