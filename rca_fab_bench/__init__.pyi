@@ -37,3 +37,4 @@ from .reports.submitting import submit as submit
 from .reports.submitting import submit_all as submit_all
 from .harness.audit import Audit as Audit
 from .harness.audit import audit as audit
+from .reports.sweep import sweep as sweep

@@ -31,10 +31,14 @@ def add_training(parser: argparse.ArgumentParser) -> None:
         "--set", action="append", default=[], metavar="KEY=VALUE", help="a parameter of the method"
     )
     parser.add_argument("--features", default="vocabulary", metavar="NAME", help=FEATURES_HELP)
+    add_seeds(parser)
+    parser.add_argument("--draws", type=int, default=0, metavar="N", help="also rerun on N fresh partitions")
+
+
+def add_seeds(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--seeds", type=int, default=5, metavar="N", help="training seeds (default: %(default)s)"
     )
-    parser.add_argument("--draws", type=int, default=0, metavar="N", help="also rerun on N fresh partitions")
 
 
 def add_budget(parser: argparse.ArgumentParser, required: bool) -> None:

@@ -1,0 +1,69 @@
+"""`rca-fab-bench sweep`."""
+
+import argparse
+import contextlib
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from rca_fab_bench.cli import options
+
+_AXES = {
+    "alpha": ("A,...", "Dirichlet concentrations (default: 1)"),
+    "clients": ("K,...", "roster sizes (default: 6)"),
+    "data_seed": ("S,...", "seeds of the data (default: the published one)"),
+    "epsilon": ("E,...", "target ε, for the methods that take one"),
+    "features": ("NAME,...", options.FEATURES_HELP % {"default": "vocabulary"}),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("methods", nargs="+", metavar="METHOD", help=options.METHOD_HELP)
+    for axis, (metavar, text) in _AXES.items():
+        parser.add_argument(f"--{axis.replace('_', '-')}", action="append", metavar=metavar, help=text)
+    parser.add_argument("--draws", type=int, default=0, metavar="N", help="the same as data seeds 1 to N")
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="KEY=V1,V2", help="values for the methods that take KEY"
+    )
+    options.add_seeds(parser)
+    options.add_device(parser)
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default="sweep",
+        metavar="DIR",
+        help="for the cells, table and plot (default: sweep)",
+    )
+    options.add_workers(parser)
+    options.add_json(parser)
+
+
+def main(args: argparse.Namespace) -> None:
+    from rca_fab_bench.reports.sweep import PLOT_FILE, TABLE_FILE, sweep
+    from rca_fab_bench.reports.sweep_table import records, summary
+
+    axes: dict[str, Any] = {
+        axis: _values(",".join(given)) for axis in _AXES if (given := getattr(args, axis))
+    }
+    with contextlib.redirect_stdout(sys.stderr):  # A method's own printing is progress, not output.
+        frame = sweep(
+            args.methods,
+            **axes,
+            draws=args.draws,
+            params={key: _values(text) for key, text in options.settings(args.set).items()},
+            seeds=args.seeds,
+            device=args.device,
+            out=args.out,
+            workers=args.workers,
+            scheduler=args.scheduler,
+        )
+    print(json.dumps(records(frame), indent=1) if args.json else summary(frame))
+    print(f"Wrote {args.out / TABLE_FILE} and {args.out / PLOT_FILE}", file=sys.stderr)
+
+
+def _values(text: str) -> list[Any]:
+    """Values between commas. In JSON, such as `[8,8],[16]`, a value can hold commas of its own."""
+    with contextlib.suppress(ValueError):
+        return json.loads(f"[{text}]")
+    return [options.value(word.strip()) for word in text.split(",") if word.strip()]

@@ -1,0 +1,112 @@
+"""The cells of a sweep: every combination of method, data, features and parameters."""
+
+import hashlib
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from rca_fab_bench.errors import BenchError
+from rca_fab_bench.features.registry import Featurizer, featurizer
+from rca_fab_bench.generator.configs import config_name, whole_number
+from rca_fab_bench.harness.fingerprint import fingerprint, package_digest
+from rca_fab_bench.harness.methods import Method, MethodLike, find_method
+from rca_fab_bench.harness.running import MOST_SEEDS
+
+MOST_CELLS = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """One experiment, with its data by name. `key` is a digest of all that determines its result."""
+
+    label: str
+    method: Method
+    params: dict[str, Any]
+    config: str
+    featurizer: Featurizer
+    seeds: int
+    device: str
+    key: str
+
+
+def grid(
+    methods: MethodLike | Iterable[MethodLike],
+    *,
+    alpha: Any = None,
+    clients: Any = None,
+    data_seed: Any = None,
+    draws: int = 0,
+    epsilon: Any = None,
+    params: Mapping[str, Any] | None = None,
+    features: Any = "vocabulary",
+    seeds: int = 5,
+    device: str = "cpu",
+) -> list[Cell]:
+    """The distinct cells, checked. Each axis is one value or several; a parameter goes to the methods that take it."""
+    seeds = whole_number("seeds", seeds, 1, MOST_SEEDS)
+    if whole_number("draws", draws, 0, MOST_SEEDS):
+        if data_seed is not None:
+            raise BenchError(
+                "Give either data seeds or a number of draws, which stands for data seeds 1 to N."
+            )
+        data_seed = range(1, draws + 1)
+    found = [find_method(method) for method in _values("methods", methods)]
+    settings = _settings(found, params or {}, epsilon)
+    data = [_values("alpha", alpha), _values("clients", clients), _values("data_seed", data_seed)]
+    featurizers = [featurizer(name) for name in _values("features", features)]
+    axes = [{name: values for name, values in settings.items() if method.accepts(name)} for method in found]
+    count = sum(math.prod(map(len, [featurizers, *data, *own.values()])) for own in axes)
+    if count > MOST_CELLS:
+        raise BenchError(f"The grid has {count:,} cells, and a sweep takes at most {MOST_CELLS:,}.")
+
+    configs = [config_name(alpha=a, clients=k, seed=s) for a, k, s in itertools.product(*data)]
+    cells: dict[str, Cell] = {}
+    for label, method, own in zip(_labels(found), found, axes, strict=True):
+        code = package_digest(), method.spec, fingerprint(method.source), fingerprint(method.function)
+        bound = [method.bind(dict(zip(own, row, strict=True))) for row in itertools.product(*own.values())]
+        digests = [fingerprint(sorted(values.items())) for values in bound]
+        for config, kind, (values, digest) in itertools.product(
+            configs, featurizers, zip(bound, digests, strict=True)
+        ):
+            key = hashlib.sha256(ascii((code, digest, config, kind.name, seeds, device)).encode()).hexdigest()
+            cells.setdefault(key, Cell(label, method, values, config, kind, seeds, device, key[:32]))
+    return list(cells.values())
+
+
+def _values(name: str, axis: Any) -> list[Any]:
+    single = isinstance(axis, str | Mapping) or callable(axis) or getattr(axis, "shape", None) == ()
+    values = (
+        [axis] if single or not isinstance(axis, Iterable) else list(itertools.islice(axis, MOST_CELLS + 1))
+    )
+    if not values:
+        raise BenchError(f"The sweep has no values for {name}.")
+    return values
+
+
+def _settings(methods: list[Method], params: Mapping[str, Any], epsilon: Any) -> dict[str, list[Any]]:
+    if epsilon is not None:
+        if "epsilon" in params:
+            raise BenchError("epsilon is given twice: as an axis of its own and as a parameter.")
+        params = {"epsilon": epsilon, **params}
+    for name in params:
+        if not any(method.accepts(name) for method in methods):
+            known = ", ".join(dict.fromkeys(key for method in methods for key in method.parameters))
+            raise BenchError(
+                f"No method in the sweep has a parameter {name!r}. They have: {known or 'none'}."
+            )
+    return {name: _values(name, axis) for name, axis in params.items()}
+
+
+def _labels(methods: list[Method]) -> list[str]:
+    """Each method's name, numbered where different methods share one."""
+    distinct = list(dict.fromkeys((m.name, m.spec, m.source or id(m.function)) for m in methods))
+    counts = Counter(name for name, *_ in distinct)
+    return [
+        f"{m.name} #{distinct.index((m.name, m.spec, m.source or id(m.function))) + 1}"
+        if counts[m.name] > 1
+        else m.name
+        for m in methods
+    ]

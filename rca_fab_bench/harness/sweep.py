@@ -1,0 +1,95 @@
+"""Training a grid's cells in batches, and keeping each result so that no finished cell is trained twice."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from rca_fab_bench.errors import MethodError
+from rca_fab_bench.files import write_atomically
+from rca_fab_bench.harness.evaluation import evaluate
+from rca_fab_bench.harness.grid import Cell
+from rca_fab_bench.harness.trials import MOST_RUNS, Experiment
+from rca_fab_bench.harness.workers import completed
+from rca_fab_bench.records.benchmark import draw_parameters, load_task
+from rca_fab_bench.results.model import Result
+from rca_fab_bench.results.stored import read_results
+
+# A job is what a kill can lose and what one worker takes. Larger ones batch better, up to about these sizes.
+FEWEST_JOB_RUNS = 32
+MOST_JOB_CLIENT_RUNS = 10_000
+MOST_JOB_CLIENTS = 300
+
+# Consecutive jobs often share a draw, and a large one takes seconds to generate and featurize.
+_load_task = functools.lru_cache(maxsize=1)(load_task)
+
+
+def stored(cells: Sequence[Cell], folder: Path) -> dict[Cell, Result]:
+    """The results that `folder` holds for these cells. A damaged file counts as missing."""
+    results = {}
+    for cell in cells:
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            [results[cell]] = read_results(folder / f"{cell.key}.json")
+    return results
+
+
+def train_cells(
+    cells: Sequence[Cell], folder: Path, workers: int | None = None, scheduler: str | None = None
+) -> Iterator[tuple[Cell, Result | MethodError]]:
+    """Train cells and store each in `folder` as it finishes. One whose method fails does not stop the others."""
+    folder.mkdir(parents=True, exist_ok=True)
+    jobs = list(_jobs(cells))
+    try:
+        for position, outcomes in completed(_train, jobs, workers=workers, scheduler=scheduler):
+            for cell, outcome in zip(jobs[position], outcomes, strict=True):
+                if isinstance(outcome, Result):
+                    write_atomically(folder / f"{cell.key}.json", outcome.to_json())
+                yield cell, outcome
+    finally:
+        _load_task.cache_clear()
+
+
+def _jobs(cells: Sequence[Cell]) -> Iterator[list[Cell]]:
+    """Cells of one method that share their data, or small draws. The smallest rosters come first."""
+    draws = {config: draw_parameters(config) for config in {cell.config for cell in cells}}
+    most_runs = min(MOST_RUNS, max(FEWEST_JOB_RUNS, sum(cell.seeds for cell in cells) // 16))
+
+    def kind(cell: Cell) -> tuple[int, str, str]:
+        return draws[cell.config].clients, cell.featurizer.name, cell.label
+
+    def order(cell: Cell) -> tuple[int, str, str, str, str]:
+        clients, features, label = kind(cell)
+        return clients, features, cell.config if 2 * clients > MOST_JOB_CLIENTS else "", label, cell.config
+
+    job: list[Cell] = []
+    for cell in sorted(cells, key=order):
+        clients, runs = draws[cell.config].clients, (len(job) + 1) * cell.seeds
+        configs = {cell.config, *(other.config for other in job)}
+        too_large = runs > most_runs or runs * clients > MOST_JOB_CLIENT_RUNS
+        too_much_data = len(configs) > max(1, MOST_JOB_CLIENTS // clients)
+        if job and (kind(cell) != kind(job[0]) or too_large or too_much_data):
+            yield job
+            job = []
+        job.append(cell)
+    if job:
+        yield job
+
+
+def _train(cells: list[Cell]) -> list[Result | MethodError]:
+    tasks = {config: _load_task(config) for config in dict.fromkeys(cell.config for cell in cells)}
+    return _outcomes(
+        [
+            Experiment(c.method, tasks[c.config], c.params, c.featurizer, range(c.seeds), c.device)
+            for c in cells
+        ]
+    )
+
+
+def _outcomes(experiments: list[Experiment]) -> list[Result | MethodError]:
+    try:
+        return list(evaluate(experiments))
+    except MethodError as error:
+        if len(experiments) == 1:
+            return [MethodError(str(error))]  # without its traceback, which would hold on to the data
+    # One failure ends its whole batch, so the cells go again one by one.
+    return [outcome for experiment in experiments for outcome in _outcomes([experiment])]

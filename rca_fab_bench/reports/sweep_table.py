@@ -1,0 +1,127 @@
+"""A sweep as a tidy table, a row a cell, and as a summary with the draws of the data averaged."""
+
+import statistics
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from rca_fab_bench.harness.grid import Cell
+from rca_fab_bench.records.benchmark import draw_parameters
+from rca_fab_bench.reports import wording
+from rca_fab_bench.reports.text_table import text_table
+from rca_fab_bench.results.frame import load_results
+from rca_fab_bench.results.intervals import t_interval
+from rca_fab_bench.results.model import IN_DISTRIBUTION, Result
+
+MOST_SUMMARY_ROWS = 60
+
+_TARGET = "target_epsilon"
+_PARAM = "param_"
+_NAMES = {"alpha": "α", "clients": "fabs", "featurizer": "features", _TARGET: "target ε"}
+
+
+@dataclass(frozen=True)
+class Point:
+    """One setting of the axes, with its cells' rows: one for each draw of the data."""
+
+    setting: dict[str, Any]
+    rows: list[dict[str, Any]]
+
+    def mean(self, column: str) -> float | None:
+        values = [row[column] for row in self.rows if row.get(column) is not None]
+        return statistics.fmean(values) if values else None
+
+    def accuracy(self, test: str) -> float:
+        return statistics.fmean(row[f"{test}_accuracy"] for row in self.rows)
+
+    def interval(self, test: str) -> tuple[float, float] | None:
+        """The accuracy's 95% t-interval over draws or, with one draw, over seeds."""
+        if len(self.rows) > 1:
+            return t_interval([row[f"{test}_accuracy"] for row in self.rows])
+        low, high = (self.rows[0][f"{test}_accuracy_seeds_{end}"] for end in ("low", "high"))
+        return None if low is None else (low, high)
+
+
+def table(results: Mapping[Cell, Result]) -> pd.DataFrame:
+    """The axes, then the columns of `load_results`. A parameter is missing where a method does not take it."""
+    draws = [draw_parameters(cell.config) for cell in results]
+    axes: dict[str, Any] = {
+        "method": [cell.label for cell in results],
+        "alpha": [draw.alpha for draw in draws],
+        "clients": [draw.clients for draw in draws],
+        "data_seed": [draw.seed for draw in draws],
+    }
+    for name in dict.fromkeys(name for cell in results for name in cell.params):
+        values = [_plain(cell.params.get(name)) for cell in results]
+        axes[_TARGET if name == "epsilon" else _PARAM + name] = values
+    scores = load_results(results.values()).drop(columns=["name", "method", "params"])
+    scores["seeds"] = [cell.seeds for cell in results]
+    counts = dict.fromkeys(["communication_bytes", "rounds"], "int64")
+    return pd.concat([pd.DataFrame(axes), scores.astype(counts)], axis=1)
+
+
+def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
+    """The rows as plain values, with None for a missing one."""
+    return frame.astype(object).where(frame.notna(), None).to_dict("records")
+
+
+def points(frame: pd.DataFrame) -> list[Point]:
+    """The rows by their setting, which names the method and the axes that vary."""
+    axes = ["alpha", "clients", "featurizer", *(c for c in frame if c == _TARGET or c.startswith(_PARAM))]
+    # A parameter that some methods lack varies only if it does within one of them.
+    varying = [axis for axis in axes if frame.groupby("method")[axis].nunique(dropna=False).max() > 1]
+    found: dict[tuple[Any, ...], Point] = {}
+    for row in records(frame):
+        setting = {axis: row[axis] for axis in ["method", *varying]}
+        found.setdefault(tuple(setting.values()), Point(setting, [])).rows.append(row)
+    return list(found.values())
+
+
+def summary(frame: pd.DataFrame) -> str:
+    """The accuracy at each setting, as text."""
+    found = points(frame)
+    shown = found[:MOST_SUMMARY_ROWS]
+    private = frame["epsilon"].notna().any()
+    header = [*map(axis_name, found[0].setting), *wording.TEST_NAMES.values()]
+    rows = [[*header, *(["Random labels", "ε reached"] if private else [])]]
+    for point in shown:
+        row = [value_text(value) for value in point.setting.values()]
+        for test in wording.TEST_NAMES:
+            ends = point.interval(test)
+            row.append(wording.percent(point.accuracy(test)) + (f" {wording.interval(ends)}" if ends else ""))
+        if private:
+            row += [wording.percent(point.mean(f"{IN_DISTRIBUTION}_random_labels")), _guarantee(point)]
+        rows.append(row)
+    more = [f"… and {len(found) - len(shown):,} more settings"] if len(found) > len(shown) else []
+    return "\n".join([text_table(rows, "<>"), *more, "", f"Accuracy in %, {uncertainty(found)}."])
+
+
+def uncertainty(found: list[Point]) -> str:
+    draws, seeds = max(len(point.rows) for point in found), found[0].rows[0]["seeds"]
+    if draws > 1:
+        return f"with 95% intervals over {draws:,} draws of the data"
+    return f"with 95% intervals over {seeds:,} seeds" if seeds > 1 else "from one seed"
+
+
+def axis_name(axis: str) -> str:
+    return _NAMES.get(axis, axis.removeprefix(_PARAM))
+
+
+def value_text(value: Any) -> str:
+    if value is None:
+        return wording.MISSING
+    return f"{value:.10g}" if isinstance(value, float) else str(value)
+
+
+def _guarantee(point: Point) -> str:
+    """The weakest of the draws' guarantees, with its unit."""
+    if any(row["epsilon"] is None for row in point.rows):
+        return wording.MISSING
+    unit = "record" if any(row["privacy_unit"] == "record" for row in point.rows) else "client"
+    return f"{wording.epsilon(max(row['epsilon'] for row in point.rows))} per {unit}"
+
+
+def _plain(value: Any) -> Any:
+    return value if isinstance(value, int | float | str | None) else repr(value)
