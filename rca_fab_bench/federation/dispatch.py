@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +24,8 @@ from rca_fab_bench.privacy.mechanism import Outer, Part
 BLOCK_ELEMENTS = 2_000_000
 
 Indices = NDArray[np.int64]
+
+_FIRST_NUMBERS = np.random.RandomState(0).random(), random.Random(0).random()
 
 
 @dataclass(slots=True)
@@ -164,13 +167,8 @@ def _vmapped_block(batch: Batch, units: Indices, size: int) -> Block:
         for_all = torch.vmap(lambda _, tensors, state: for_setting(row, index, x, y, tensors, state))
         return for_all(torch.empty(settings), tensors, state)
 
-    generators = _global_generator_state()
-    parts, state, _ = torch.vmap(for_unit)(rows, indices, *_records(batch, units, size), broadcast, state)
-    if _global_generator_state() != generators:
-        raise MethodError(
-            "a @batched function used a global random generator, which would give every client the same value: "
-            "use client.normal, client.uniform or client.shuffles"
-        )
+    with _without_global_generators():
+        parts, state, _ = torch.vmap(for_unit)(rows, indices, *_records(batch, units, size), broadcast, state)
 
     def grid(tensor: Tensor) -> Tensor:
         return tensor.reshape(worlds, len(units), settings, *tensor.shape[1 + (settings > 1) :])
@@ -205,9 +203,16 @@ def _state_key(batch: Batch, client: int) -> int:
     return -1 if batch.call.kind == "pooled" else client
 
 
-def _global_generator_state() -> tuple[Any, ...]:
-    _, words, *position = np.random.get_state()
-    return np.asarray(words).tobytes(), position, random.getstate()
+@contextmanager
+def _without_global_generators() -> Iterator[None]:
+    """vmap refuses torch's generator by itself. If NumPy's or Python's is used, its next number changes."""
+    seed_global_generators(0)
+    yield
+    if (np.random.random(), random.random()) != _FIRST_NUMBERS:
+        raise MethodError(
+            "a @batched function used a global random generator, which would give every client the same value: "
+            "use client.normal, client.uniform or client.shuffles"
+        )
 
 
 def _factors(parts: Sequence[Part]) -> Iterator[Tensor]:

@@ -23,7 +23,7 @@ def holds_records(batch: Batch, block: Block) -> bool:
         if kind in ("pickle", "dict", "constant")
     ]
     sent, start = b"\0".join(blobs), roster.starts[client]
-    return any(
+    return bool(sent) and any(
         text.encode() in sent for text in roster.texts[start : start + size : 1 + size // TEXTS_SOUGHT]
     )
 

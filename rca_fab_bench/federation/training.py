@@ -5,6 +5,7 @@ seeds and settings as plain leading axes, so that its many small steps do not ea
 """
 
 import functools
+import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
@@ -87,6 +88,10 @@ class _Unbatched(torch.autograd.Function):
         return outputs, (0,) * len(outputs)
 
 
+# torch looks this signature up at every call, and would otherwise work it out anew.
+_Unbatched.forward.__signature__ = inspect.signature(_Unbatched.forward)  # type: ignore[attr-defined]
+
+
 class _Steps:
     """The mini-batches of many models, where models next to each other may share their records.
 
@@ -141,17 +146,16 @@ def _softmax_sgd(
     # Models that share records stack their classes, and one matrix product serves them all.
     weights = models.view(datasets, sharing * classes, width)
     pull = _pull(models, proximal, *correction)
-    targets = x.new_zeros(datasets, 1, classes, steps.labels.shape[1]).scatter_(
-        2, steps.labels[:, None, None], 1.0
-    )
+    targets = x.new_zeros(datasets, 1, classes, steps.labels.shape[1]).scatter_(2, steps.labels[:, None, None], 1.0)
+    # One buffer for each batch size holds the logits, then the probabilities, then the errors.
+    buffers = {size: x.new_empty(datasets, sharing, classes, size) for size in set(steps.sizes)}
+    views = {size: (buffer, buffer.view(datasets, -1, size)) for size, buffer in buffers.items()}
     with torch.inference_mode():
-        for batch, target, size in zip(
-            steps.features(), targets.split(steps.sizes, 3), steps.sizes, strict=True
-        ):
-            errors = (
-                torch.bmm(weights, batch.mT).view(datasets, sharing, classes, size).softmax(2).sub_(target)
-            )
-            weights.baddbmm_(errors.view(datasets, -1, size), batch, beta=1 - lr * proximal, alpha=-lr / size)
+        for batch, target, size in zip(steps.features(), targets.split(steps.sizes, 3), steps.sizes, strict=True):
+            by_model, stacked = views[size]
+            torch.bmm(weights, batch.mT, out=stacked)
+            torch.softmax(by_model, 2, out=by_model).sub_(target)
+            weights.baddbmm_(stacked, batch, beta=1 - lr * proximal, alpha=-lr / size)
             if pull is not None:
                 models.add_(pull, alpha=lr)
     return (steps.restore(models),)
