@@ -18,6 +18,7 @@ from typing import Any
 from rca_fab_bench.errors import BenchError, MethodError
 
 ENTRY_POINT_GROUP = "rca_fab_bench.methods"
+MODULE_PREFIX = "rca_fab_bench_method_"
 SERVER_PARAMETER_NAMES = ("fed", "federation")
 
 
@@ -120,9 +121,14 @@ def _installed(name: str) -> Method:
     return Method(name, installed_methods()[name].load(), name)
 
 
+def module_name(source: bytes) -> str:
+    """The name under which `from_source` runs a file."""
+    return MODULE_PREFIX + hashlib.sha256(source).hexdigest()[:16]
+
+
 def from_source(source: bytes, filename: str, entry: str | None = None) -> Method:
     """Execute a method's file afresh, so that nothing is left over from an earlier run of it."""
-    module = ModuleType(f"rca_fab_bench_method_{hashlib.sha256(source).hexdigest()[:16]}")
+    module = ModuleType(module_name(source))
     module.__file__ = filename
     sys.modules[module.__name__] = module  # dataclasses and pickle look classes up there
     lines = source.decode(errors="replace").splitlines(keepends=True)

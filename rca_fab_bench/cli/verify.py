@@ -1,0 +1,52 @@
+"""`rca-fab-bench verify`."""
+
+import argparse
+import dataclasses
+import json
+import sys
+from collections import Counter
+
+import rca_fab_bench
+from rca_fab_bench.cli import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--leaderboard", default="leaderboard", metavar="DIR", help="its folder (default: ./%(default)s)"
+    )
+    parser.add_argument("--name", action="append", default=[], help="verify only the entries of this name")
+    parser.add_argument("--skip-downloads", action="store_true", help="skip entries that need an encoder")
+    parser.add_argument(
+        "--tolerance", type=float, metavar="T", help="how far a retrained score may differ (default: 0.005)"
+    )
+    options.add_workers(parser)
+    options.add_json(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    from rca_fab_bench.harness.discrepancies import TOLERANCE
+    from rca_fab_bench.harness.verification import Verdict
+    from rca_fab_bench.reports.text_table import printable
+
+    output = sys.stderr if args.json else sys.stdout
+
+    def show(verdict: Verdict) -> None:
+        heading = f"{verdict.status:8}{verdict.name}" + (f" ({verdict.config})" if verdict.config else "")
+        details = [f"{'':8}{line}" for problem in verdict.problems for line in problem.splitlines()]
+        print(*map(printable, [heading, *details]), sep="\n", file=output, flush=True)
+
+    found = rca_fab_bench.verify(
+        args.leaderboard,
+        names=args.name,
+        skip_downloads=args.skip_downloads,
+        tolerance=TOLERANCE if args.tolerance is None else args.tolerance,
+        workers=args.workers,
+        scheduler=args.scheduler,
+        progress=show,
+    )
+    counts = Counter(verdict.status for verdict in found.verdicts)
+    print(f"{counts['ok']} ok, {counts['failed']} failed, {counts['skipped']} skipped", file=output)
+    if args.json:
+        verdicts = [{**dataclasses.asdict(verdict), "status": verdict.status} for verdict in found.verdicts]
+        print(json.dumps({"ok": bool(found), "verdicts": verdicts}, indent=1))
+    return 0 if found else 1

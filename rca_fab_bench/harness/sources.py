@@ -1,0 +1,164 @@
+"""The one file that is kept with an entry, and from which the entry is scored."""
+
+import ast
+import functools
+import importlib.util
+import inspect
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from rca_fab_bench.errors import BenchError
+from rca_fab_bench.harness.methods import Method, MethodLike, find_method, from_source, installed_methods
+from rca_fab_bench.results.board import source_record
+from rca_fab_bench.results.model import Source
+
+PACKAGE = "rca_fab_bench"
+
+
+@dataclass(frozen=True)
+class Kept:
+    """A method's file, and the name of its function there.
+
+    `filename` is what error messages call the file. In a file that was put together from a notebook or a
+    script, `origins` has the place that each line came from.
+    """
+
+    content: bytes
+    entry: str
+    filename: str = field(compare=False)
+    built_in: str | None = None
+    origins: tuple[str | None, ...] = field(default=(), compare=False)
+
+    @property
+    def record(self) -> Source:
+        return source_record(self.content, ".py", predictions=False, entry=self.entry)
+
+    @property
+    def spec(self) -> str:
+        """How a reader names the method, from the leaderboard's folder."""
+        return self.built_in or f"{self.record.file}:{self.entry}"
+
+    def load(self) -> Method:
+        """The method, from these bytes alone."""
+        with self.errors_located():
+            method = from_source(self.content, self.filename, self.entry)
+        return replace(method, name=self.built_in or self.entry)
+
+    @contextmanager
+    def errors_located(self) -> Iterator[None]:
+        """Make errors point at the lines that the user wrote, and not at their copies."""
+        try:
+            yield
+        except BenchError as error:
+            before, found, after = str(error).partition(f"{self.filename}:")
+            rest = after.lstrip("0123456789")
+            line = int(after.removesuffix(rest) or 0)
+            if found and 0 < line <= len(self.origins) and self.origins[line - 1]:
+                error.args = (f"{before}{self.origins[line - 1]}{rest}",)
+            raise
+
+
+def keep(method: MethodLike) -> Kept:
+    """The source of a built-in name, a file, a module's function, or a function of a notebook or a script."""
+    found = find_method(method)
+    if found.source is not None:
+        filename, _, entry = found.spec.rpartition(":")
+        kept = Kept(found.source, entry, filename)
+    elif name := _built_in_name(found.function):
+        return built_in(name)
+    elif callable(method) and not _is_published(found.function):
+        from rca_fab_bench.harness.extraction import extract
+
+        kept = extract(found.function)
+    else:
+        kept = _module_file(found)
+    _refuse_local_imports(kept)
+    return kept
+
+
+def built_ins() -> dict[str, metadata.EntryPoint]:
+    """The methods that come with this package, and so the ones that every reader has."""
+    return {
+        name: point for name, point in installed_methods().items() if point.module.startswith(f"{PACKAGE}.")
+    }
+
+
+@functools.cache
+def built_in(name: str) -> Kept:
+    """The file of a built-in method."""
+    if name not in built_ins():
+        raise BenchError(f"{name!r} is not a built-in method.")
+    point = built_ins()[name]
+    path = Path(inspect.getfile(importlib.import_module(point.module)))
+    return Kept(path.read_bytes(), point.attr, str(path), name)
+
+
+@functools.cache
+def is_installed(module: str) -> bool:
+    """Whether a module belongs to Python or to an installed package, as opposed to the user's own files."""
+    top = module.partition(".")[0]
+    if top == PACKAGE or top in sys.stdlib_module_names:
+        return True
+    origin = _origin(top)
+    folders = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
+    return origin is not None and (origin.startswith(folders) or top in _distributed_modules())
+
+
+def _origin(top: str) -> str | None:
+    """Where a top-level module lies, or None if it cannot be imported."""
+    try:
+        spec = importlib.util.find_spec(top)
+    except ValueError:  # It exists in memory alone, as __main__ does.
+        return None
+    return (spec.origin or next(iter(spec.submodule_search_locations or ()), None)) if spec else None
+
+
+@functools.cache
+def _distributed_modules() -> set[str]:
+    return set(metadata.packages_distributions())
+
+
+def _built_in_name(function: Callable[..., Any]) -> str | None:
+    place = getattr(function, "__module__", None), getattr(function, "__qualname__", None)
+    return next((name for name, point in built_ins().items() if (point.module, point.attr) == place), None)
+
+
+def _is_published(function: Callable[..., Any]) -> bool:
+    """Whether a function stands at the top level of an installed module."""
+    module = inspect.getmodule(function)
+    exposed = getattr(module, getattr(function, "__name__", ""), None) is function
+    return module is not None and exposed and is_installed(module.__name__)
+
+
+def _module_file(method: Method) -> Kept:
+    point = installed_methods().get(method.spec)
+    module, entry = (point.module, point.attr) if point else method.spec.rsplit(":", 1)
+    path = Path(getattr(sys.modules[module], "__file__", None) or "")
+    if path.suffix != ".py":
+        raise BenchError(f"Cannot keep {method.spec}: the module {module} is not a Python file.")
+    return Kept(path.read_bytes(), entry, str(path))
+
+
+def _refuse_local_imports(kept: Kept) -> None:
+    for node in ast.walk(ast.parse(kept.content)):
+        if isinstance(node, ast.Import):
+            modules = [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            modules = ["." * node.level + (node.module or "")]
+        else:
+            continue
+        for module in modules:
+            top = module.partition(".")[0]
+            beside = top and Path(kept.filename).with_name(f"{top}.py").exists()
+            if not top or (not is_installed(top) and (beside or _origin(top))):
+                with kept.errors_located():
+                    raise BenchError(
+                        f"{kept.filename}:{node.lineno}: {module} is not an installed package, and an entry "
+                        "keeps one file only. Move what the method needs into that file."
+                    )

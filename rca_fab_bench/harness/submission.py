@@ -1,0 +1,202 @@
+"""From what a user submits to what a leaderboard stores. Only a method imports torch."""
+
+import csv
+import io
+import json
+import os
+import shlex
+import sys
+import tempfile
+import traceback
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from rca_fab_bench.errors import BenchError, MethodError
+from rca_fab_bench.generator.configs import whole_number
+from rca_fab_bench.harness.methods import MODULE_PREFIX, Method
+from rca_fab_bench.records.benchmark import load_task
+from rca_fab_bench.records.table import read_table
+from rca_fab_bench.records.task import Task
+from rca_fab_bench.results.board import Addition, Board
+from rca_fab_bench.results.model import Result, Spread, check_name
+from rca_fab_bench.results.predictions import score_predictions
+
+if TYPE_CHECKING:
+    from rca_fab_bench.harness.fresh_process import FreshProcess
+    from rca_fab_bench.harness.sources import Kept
+
+# Entries use seeds 0 to n − 1, and at least this many, so that nobody can pick lucky ones.
+FEWEST_SEEDS = 5
+REPLAY_MODULE = "rca_fab_bench.harness.replay"
+
+
+@dataclass(frozen=True)
+class Submission:
+    """A method or a table of predictions, with the arguments of `submit` that describe its entry."""
+
+    method_or_predictions: Any
+    name: str
+    config: str | None = None
+    params: Mapping[str, Any] | None = None
+    features: str = "vocabulary"
+    seeds: int = FEWEST_SEEDS
+    draws: int = 0
+
+    @property
+    def is_predictions(self) -> bool:
+        given = self.method_or_predictions
+        if not isinstance(given, str | os.PathLike):
+            return not callable(given) and not isinstance(given, Method)
+        suffix = Path(given).suffix.lower()
+        return suffix not in ("", ".py") and ":" not in suffix
+
+
+def enter(submissions: Iterable[Submission], board: Board, overwrite: bool = False) -> list[Result]:
+    """Score submissions together and add them to `board`. If any fails, none is added."""
+    _refuse_reentry()
+    submissions = list(submissions)
+    tasks = {config: load_task(config) for config in {each.config for each in submissions}}
+    _check_names([(each.name, tasks[each.config]) for each in submissions], board, overwrite)
+    additions = {
+        index: _scored_table(each, tasks[each.config])
+        for index, each in enumerate(submissions)
+        if each.is_predictions
+    }
+    if methods := {index: each for index, each in enumerate(submissions) if index not in additions}:
+        additions.update(zip(methods, _scored_methods(list(methods.values())), strict=True))
+    return board.add_all([additions[index] for index in sorted(additions)], overwrite)
+
+
+def built_in_additions(results: Iterable[Result]) -> list[Addition]:
+    """Results of built-in methods with their sources, ready for `Board.add_all`. Nothing is replayed."""
+    from rca_fab_bench.harness.sources import built_in
+
+    pairs = [(result, built_in(result.method)) for result in results]
+    return [
+        Addition(msgspec.structs.replace(result, source=kept.record), kept.content) for result, kept in pairs
+    ]
+
+
+def train_entries(
+    submissions: Sequence[Submission], sources: Sequence["Kept"], process: "FreshProcess"
+) -> list[tuple[Result, str | None]]:
+    """The entry that each source gives with its submission's settings, and why replay refuses it, if it does."""
+    from rca_fab_bench.harness.evaluation import command
+    from rca_fab_bench.harness.replay import evaluate_and_replay
+    from rca_fab_bench.harness.running import MOST_SEEDS, prepare, redraw, with_draws
+
+    # Loaded once each: runs batch when they share their functions and their task.
+    methods = {kept: kept.load() for kept in dict.fromkeys(sources)}
+    tasks = {config: load_task(config) for config in {each.config for each in submissions}}
+    experiments = []
+    for each, kept in zip(submissions, sources, strict=True):
+        whole_number("An entry's number of seeds", each.seeds, FEWEST_SEEDS, MOST_SEEDS)
+        whole_number("draws", each.draws, 0, MOST_SEEDS)
+        params = _as_stored(methods[kept].bind(each.params or {}))
+        experiments.append(prepare(methods[kept], tasks[each.config], params, each.features, each.seeds))
+    results, refusals = zip(*evaluate_and_replay(experiments, process), strict=True)
+    spreads: dict[int, dict[str, Spread]] = {}
+    for draws in {each.draws for each in submissions}:
+        chosen = [index for index, each in enumerate(submissions) if each.draws == draws]
+        spreads.update(zip(chosen, redraw([experiments[index] for index in chosen], draws), strict=True))
+    entries = []
+    for index, (experiment, kept) in enumerate(zip(experiments, sources, strict=True)):
+        for_readers = command(replace(experiment, method=replace(experiment.method, spec=kept.spec)))
+        changes = {"name": submissions[index].name, "command": for_readers, "source": kept.record}
+        entries.append(with_draws(msgspec.structs.replace(results[index], **changes), spreads[index]))
+    return list(zip(entries, refusals, strict=True))
+
+
+def score_kept_table(content: bytes, suffix: str, name: str, task: Task) -> Result:
+    """The entry that the content of a predictions file gives."""
+    with tempfile.TemporaryDirectory(prefix="rca-fab-bench-") as folder:
+        path = Path(folder, f"predictions{suffix}")
+        path.write_bytes(content)
+        return _for_readers(score_predictions(path, task, name))
+
+
+def _scored_methods(submissions: list[Submission]) -> list[Addition]:
+    from rca_fab_bench.harness.fresh_process import FreshProcess
+    from rca_fab_bench.harness.sources import keep
+
+    with FreshProcess(REPLAY_MODULE) as process, ExitStack() as stack:
+        sources = [keep(each.method_or_predictions) for each in submissions]
+        for kept in dict.fromkeys(sources):
+            stack.enter_context(kept.errors_located())
+        outcomes = train_entries(submissions, sources, process)
+        if refused := [f"{result.name!r} is refused. {reason}" for result, reason in outcomes if reason]:
+            raise MethodError("\n".join(refused))
+    return [Addition(result, kept.content) for (result, _), kept in zip(outcomes, sources, strict=True)]
+
+
+def _scored_table(submission: Submission, task: Task) -> Addition:
+    given, name = submission.method_or_predictions, submission.name
+    if submission.params or (submission.features, submission.seeds, submission.draws) != ("vocabulary", 5, 0):
+        raise BenchError("Parameters, features, seeds and draws apply to a method, not to predictions.")
+    result = score_predictions(given, task, name)
+    if result.source:
+        return Addition(_for_readers(result), Path(given).expanduser().read_bytes(), result.source.file)
+    table = read_table(given, {column: column for column in ("id", "prediction", "seed")}, optional=("seed",))
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([table.cells, *zip(*table.cells.values(), strict=True)])
+    content = text.getvalue().encode()
+    return Addition(score_kept_table(content, ".csv", name, task), content, ".csv")
+
+
+def _for_readers(result: Result) -> Result:
+    file = result.source.file if result.source else ""
+    words = ["rca-fab-bench", "submit", file, f"--name={result.name}", "--config", result.dataset.config]
+    return msgspec.structs.replace(result, command=shlex.join(words))
+
+
+def _as_stored(params: Mapping[str, Any]) -> dict[str, Any]:
+    """Parameters as they come back from JSON, where a tuple becomes a list. The entry is scored with these."""
+    for name, value in params.items():
+        if not _is_json(value):
+            raise BenchError(
+                f"The parameter {name!r} cannot be stored with the entry: {value!r} is not a finite number, text, "
+                "a boolean, None, or a list or dict (keyed by text) of those. Set it in the method's own code."
+            )
+    return json.loads(json.dumps(params))
+
+
+def _is_json(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and _is_json(item) for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return all(map(_is_json, value))
+    if isinstance(value, int | float):
+        return abs(value) < float("inf")
+    return value is None or isinstance(value, str)
+
+
+def _check_names(wanted: list[tuple[str, Task]], board: Board, overwrite: bool) -> None:
+    if board.folder.exists() and not board.folder.is_dir():
+        raise BenchError(f"{board.folder} is a file. A leaderboard is a folder.")
+    taken = {(entry.name, entry.dataset.config, entry.dataset.sha256) for entry in board.entries()}
+    seen = set()
+    for name, task in wanted:
+        check_name(name)
+        identity = name, task.config, task.sha256
+        if identity in seen:
+            raise BenchError(f"Two submissions for {task.config} are named {name!r}.")
+        if identity in taken and not overwrite:
+            raise BenchError(
+                f"{name!r} is already on this leaderboard for {task.config}. "
+                "Choose another name, or replace it with --overwrite (overwrite=True in Python)."
+            )
+        seen.add(identity)
+
+
+def _refuse_reentry() -> None:
+    """A method's file is run again to load it, here and in `verify`. It must not submit itself each time."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_globals.get("__name__", "").startswith(MODULE_PREFIX):
+            raise BenchError(
+                'loading the method calls submit again. Put that call under `if __name__ == "__main__":`'
+            )

@@ -1,0 +1,53 @@
+"""Entering a method or predictions on a leaderboard, and showing where it stands."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from rca_fab_bench.harness.submission import FEWEST_SEEDS, Submission, enter
+from rca_fab_bench.reports.overview import write_page
+from rca_fab_bench.reports.terminal import describe, describe_rank
+from rca_fab_bench.results.board import Board
+from rca_fab_bench.results.model import Result
+from rca_fab_bench.results.stored import published_entries
+
+Folder = str | os.PathLike[str]
+
+
+def submit(
+    method_or_predictions: Any,
+    name: str,
+    *,
+    config: str | None = None,
+    params: Mapping[str, Any] | None = None,
+    features: str = "vocabulary",
+    seeds: int = FEWEST_SEEDS,
+    draws: int = 0,
+    leaderboard: Folder = "leaderboard",
+    overwrite: bool = False,
+    quiet: bool = False,
+) -> Result:
+    """Score a method or predictions, enter the result on `leaderboard`, and print its rank unless `quiet`.
+
+    A method is whatever `run` takes. Its source is kept with the entry, which is scored from that source and
+    must pass replay. Predictions are a file, a DataFrame or a Dataset. If anything fails, nothing is written.
+    """
+    submission = Submission(method_or_predictions, name, config, params, features, seeds, draws)
+    board = Board(leaderboard)
+    [entry] = enter([submission], board, overwrite)
+    entries = write_page(board)
+    if not quiet:
+        rivals = {(each.name, each.dataset): each for each in [*published_entries(), *entries]}
+        print(describe(entry), describe_rank(entry, rivals.values()), sep="\n\n")
+        print(f"\nEntered on {board.folder / 'index.html'}")
+    return entry
+
+
+def submit_all(
+    submissions: Iterable[Submission], *, leaderboard: Folder = "leaderboard", overwrite: bool = False
+) -> list[Result]:
+    """Enter many submissions, trained in batches and replayed in one process. If any fails, none is entered."""
+    board = Board(leaderboard)
+    entries = enter(submissions, board, overwrite)
+    write_page(board)
+    return entries
