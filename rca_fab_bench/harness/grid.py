@@ -11,7 +11,7 @@ from typing import Any
 from rca_fab_bench.errors import BenchError
 from rca_fab_bench.features.registry import Featurizer, featurizer
 from rca_fab_bench.generator.configs import config_name, whole_number
-from rca_fab_bench.harness.fingerprint import fingerprint, package_digest
+from rca_fab_bench.harness.code_digest import digest_of, package_digest
 from rca_fab_bench.harness.methods import Method, MethodLike, find_method
 from rca_fab_bench.harness.running import MOST_SEEDS
 
@@ -65,9 +65,9 @@ def grid(
     configs = [config_name(alpha=a, clients=k, seed=s) for a, k, s in itertools.product(*data)]
     cells: dict[str, Cell] = {}
     for label, method, own in zip(_labels(found), found, axes, strict=True):
-        code = package_digest(), method.spec, fingerprint(method.source), fingerprint(method.function)
+        code = package_digest(), method.spec, digest_of(method.source), digest_of(method.function)
         bound = [method.bind(dict(zip(own, row, strict=True))) for row in itertools.product(*own.values())]
-        digests = [fingerprint(sorted(values.items())) for values in bound]
+        digests = [digest_of(sorted(values.items())) for values in bound]
         for config, kind, (values, digest) in itertools.product(
             configs, featurizers, zip(bound, digests, strict=True)
         ):

@@ -37,7 +37,7 @@ def package_digest() -> str:
     return digest.hexdigest()
 
 
-def fingerprint(value: Any) -> str:
+def digest_of(value: Any) -> str:
     """A digest of a function or any other value, the same in every process."""
     own = str(getattr(value, "__module__", "")).partition(".")[0]
     digest, stack = hashlib.sha256(), [value]
