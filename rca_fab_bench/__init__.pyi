@@ -38,3 +38,7 @@ from .reports.submitting import submit_all as submit_all
 from .harness.audit import Audit as Audit
 from .harness.audit import audit as audit
 from .reports.sweep import sweep as sweep
+from .federation.flower import run_flower as run_flower
+from .reports.reproduction import reproduce as reproduce
+from .reports.comparison import Comparison as Comparison
+from .reports.comparison import compare as compare

@@ -66,9 +66,8 @@ class Scorer:
         return Metrics(values[0], values[1], int(scored.any(0).sum()))
 
     def difference(self, first: Integers, second: Integers) -> Metrics | None:
-        """`first` minus `second`, on the repeats and records that both scored."""
-        repeats = min(len(first), len(second))
-        first, second = first[:repeats, self.rows], second[:repeats, self.rows]
+        """`first` minus `second`, on the records that both scored."""
+        first, second = first[:, self.rows], second[:, self.rows]
         scored = (first != UNSCORED) & (second != UNSCORED)
         if not scored.any():
             return None

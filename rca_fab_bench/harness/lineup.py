@@ -1,0 +1,55 @@
+"""The methods and features of a comparison. All are fixed before any record is scored."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rca_fab_bench.errors import BenchError
+from rca_fab_bench.harness.arms import Learner
+from rca_fab_bench.harness.methods import Method, MethodLike, find_method
+
+# Ridge's statistics add up, so federating loses nothing. It is unbalanced because accuracy leads the verdict.
+OPEN_METHODS: dict[str, dict[str, Any]] = {"ridge": {"balanced": False}, "fedavg": {}}
+PRIVATE_METHODS = ("dp-ridge", "dp-centroids")
+
+
+@dataclass(frozen=True)
+class Lineup:
+    """`open` starts with the method that is also trained alone and pooled. `private` has one for each budget."""
+
+    floor: Learner
+    open: list[Learner]
+    private: list[Learner]
+
+
+def line_up(methods: Sequence[MethodLike], params: Mapping[str, Any], epsilons: Sequence[float]) -> Lineup:
+    """Methods that take an `epsilon` replace the default private ones, and the rest the default open ones.
+
+    Each of `params` goes to the methods that take it: those in `methods`, if there are any.
+    """
+    if "epsilon" in params:
+        raise BenchError("Give privacy budgets with --epsilon (epsilons= in Python), not as a parameter.")
+    given = list({(m.spec, m.source or m.function): m for m in map(find_method, methods)}.values())
+    swept = [method for method in given if "epsilon" in method.parameters]
+    opened = [method for method in given if method not in swept] or list(map(find_method, OPEN_METHODS))
+    swept = swept or list(map(find_method, PRIVATE_METHODS))
+    settable = given or [*opened, *swept]
+    for name in params:
+        if not any(method.accepts(name) for method in settable):
+            known = "; ".join(f"{m.name}: {', '.join(m.parameters) or 'none'}" for m in settable)
+            raise BenchError(f"No method here has a parameter {name!r}. Their parameters are {known}.")
+
+    def learner(method: Method, **fixed: float) -> Learner:
+        mine = {name: value for name, value in params.items() if method in settable and method.accepts(name)}
+        return Learner(method, method.bind(OPEN_METHODS.get(method.spec, {}) | mine | fixed))
+
+    return Lineup(
+        Learner(find_method("majority"), {}),
+        [learner(method) for method in opened],
+        [learner(method, epsilon=epsilon) for method in swept for epsilon in sorted(set(epsilons))],
+    )
+
+
+def default_features(sites: int) -> str:
+    """Hashed n-grams. Each site sends ridge a matrix of the width squared, so many sites get a narrower one."""
+    return "hashed" if sites <= 24 else "hashed:1024" if sites <= 96 else "hashed:512"

@@ -1,0 +1,189 @@
+"""A user's own records, in a form that does not depend on row order, letter case or file format."""
+
+import itertools
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rca_fab_bench.errors import BenchError
+from rca_fab_bench.records.dates import read_days
+from rca_fab_bench.records.labelled import LABEL_COLUMNS, TEXT_COLUMNS
+from rca_fab_bench.records.table import Table, read_table
+
+Indices = NDArray[np.int64]
+
+OBVIOUS_COLUMNS = {
+    "text": (*TEXT_COLUMNS, "report text", "problem description", "reason for recall"),
+    "label": LABEL_COLUMNS,
+    "site": (
+        "site",
+        "fab",
+        "plant",
+        "factory",
+        "facility",
+        "location",
+        "firm",
+        "company",
+        "client",
+        "client id",
+    ),
+}
+FEWEST_TEXTS = 10
+MOST_NAMES = 1000
+# Labels and sites are printed in the report, so a column of prose must never pass for them.
+LONGEST_NAME = 120
+MOST_MEAN_WORDS = 8
+
+_PUNCTUATION = re.compile(r"[\s!-/:-@\[-`{-~\u00ad\u200b-\u206f\u3001\u3002\ufeff]+")
+
+
+@dataclass(frozen=True, eq=False)
+class Records:
+    """Distinct (site, text, label) triples, in that order. Texts are case-folded, with single spaces.
+
+    Records share a group if their texts differ in spacing and punctuation at most. `days` holds the ordinal
+    of each record's earliest date. `skipped` counts the rows left out by the first cell that they lack, and
+    `emptied` names the sites and labels that had no other rows.
+    """
+
+    texts: list[str] = field(repr=False)
+    labels: Indices
+    sites: Indices
+    groups: Indices
+    days: Indices | None
+    label_names: tuple[str, ...]
+    site_names: tuple[str, ...]
+    columns: dict[str, str]
+    rows: int
+    skipped: dict[str, int]
+    emptied: dict[str, list[str]]
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    @property
+    def site_rows(self) -> list[slice]:
+        """Where each site's records are."""
+        edges = np.searchsorted(self.sites, np.arange(len(self.site_names) + 1))
+        return [slice(*pair) for pair in itertools.pairwise(edges.tolist())]
+
+
+def read_records(
+    source: object,
+    text: str | None = None,
+    label: str | None = None,
+    site: str | None = None,
+    date: str | None = None,
+    date_format: str | None = None,
+) -> Records:
+    """The records of anything that `read_table` reads. A column that is not named must have an obvious name."""
+    given = {"text": text, "label": label, "site": site, "date": date}
+    table = read_table(
+        source, OBVIOUS_COLUMNS | {role: str(name) for role, name in given.items() if name is not None}
+    )
+    if len(set(table.names.values())) < len(table.names):
+        roles = ", ".join(f"{role} is {name!r}" for role, name in table.names.items())
+        raise BenchError(f"{table.source}: each role needs a column of its own, but {roles}.")
+    keys = {role: _folded(table[role]) for role in given if role in table}
+    skipped = dict.fromkeys(keys, 0)
+    kept = []
+    for row, cells in enumerate(zip(*keys.values(), strict=True)):
+        if "" in cells:
+            skipped[list(keys)[cells.index("")]] += 1
+        else:
+            kept.append(row)
+
+    texts, text_ids = _numbered([keys["text"][row] for row in kept])
+    distinct, groups = _numbered([_PUNCTUATION.sub("", each) for each in texts])
+    if len(distinct) < FEWEST_TEXTS:
+        lacking = "".join(f"; {count:,} lack a {role}" for role, count in skipped.items() if count)
+        raise BenchError(
+            f"{table.source}: a comparison needs at least {FEWEST_TEXTS} different texts, and the column "
+            f"{table.names['text']!r} has {len(distinct)} in complete rows (of {len(table):,} rows{lacking})."
+        )
+    (label_names, labels, no_labels), (site_names, sites, no_sites) = (
+        _categories(table, role, keys, kept, len(distinct)) for role in ("label", "site")
+    )
+    triples = (sites * len(texts) + text_ids) * len(label_names) + labels
+    _, firsts, record_of_row = np.unique(triples, return_index=True, return_inverse=True)
+    days = None
+    if date is not None:
+        dates = [table["date"][row] for row in kept]
+        of_rows = np.array(
+            read_days(dates, lambda i: f"{table.where(kept[i])}, {table.names['date']!r}", date_format)
+        )
+        days = of_rows[firsts]
+        np.minimum.at(days, record_of_row, of_rows)
+    return Records(
+        texts=[texts[index] for index in text_ids[firsts].tolist()],
+        labels=labels[firsts],
+        sites=sites[firsts],
+        groups=groups[text_ids[firsts]],
+        days=days,
+        label_names=label_names,
+        site_names=site_names,
+        columns={role: table.names[role] for role in keys},
+        rows=len(table),
+        skipped=skipped,
+        emptied={"label": no_labels, "site": no_sites},
+    )
+
+
+def _folded(cells: Sequence[str]) -> list[str]:
+    """Each cell without differences of letter case, spacing and Unicode form."""
+    keys = {
+        cell: " ".join(unicodedata.normalize("NFKC", cell).casefold().replace("\u200b", "").split())
+        for cell in set(cells)
+    }
+    return [keys[cell] for cell in cells]
+
+
+def _numbered(keys: Sequence[str]) -> tuple[list[str], Indices]:
+    """The distinct keys in sorted order, and each key's place among them."""
+    place = {key: index for index, key in enumerate(sorted(set(keys)))}
+    return list(place), np.fromiter(map(place.__getitem__, keys), np.int64, len(keys))
+
+
+def _categories(
+    table: Table, role: str, keys: dict[str, list[str]], kept: list[int], texts: int
+) -> tuple[tuple[str, ...], Indices, list[str]]:
+    """Names in their commonest spelling, the index of each kept row's, and the names that no kept row has."""
+    column, cells = f"the {role} column {table.names[role]!r}", keys[role]
+    spellings = Counter(zip(cells, table[role], strict=True))
+    names = {key: cell for key, cell in sorted(spellings, key=lambda pair: (spellings[pair], pair)) if key}
+    used, indices = _numbered([cells[row] for row in kept])
+    wordy = sum(key.count(" ") + 1 for key in used) > MOST_MEAN_WORDS * len(used)
+    copied = sum(cells[row] == keys["text"][row] for row in kept) > len(kept) / 2
+    if wordy or copied or len(used) > max(texts / 2, FEWEST_TEXTS - 1):
+        raise BenchError(
+            f"{table.source}: {column} holds free text or identifiers, not categories ({len(used):,} different "
+            f"values for {texts:,} different texts). Name another with --{role}, or shorten and group its values."
+        )
+    if long := next((key for key in used if len(key) > LONGEST_NAME), None):
+        raise BenchError(
+            f"{table.where(cells.index(long))}: {column} has {len(long):,} characters here, and the limit is "
+            f"{LONGEST_NAME}. It would be printed in the report: replace it with a short name."
+        )
+    if len(used) > MOST_NAMES:
+        raise BenchError(
+            f"{table.source}: {column} has {len(used):,} different values, and the limit is {MOST_NAMES:,}. "
+            f"Group them, or name another column with --{role}."
+        )
+    if len(used) < 2:
+        need = "nothing to tell apart" if role == "label" else "no one to federate with"
+        raise BenchError(
+            f"{table.source}: {column} has one value in all complete rows, so there is {need}. "
+            f"Add records of a second {role}, or name another column with --{role}."
+        )
+    # An incomplete row may be a stray piece of a text, so only what looks like the other names is quoted.
+    words = max(key.count(" ") for key in used)
+    emptied = [
+        names[key] if key.count(" ") <= words and len(key) <= LONGEST_NAME else "(a long name)"
+        for key in sorted(names.keys() - set(used))
+    ]
+    return tuple(names[key] for key in used), indices, emptied

@@ -1,0 +1,108 @@
+"""Dividing a user's records into training and test records, so that no text is on both sides."""
+
+import datetime
+from dataclasses import dataclass
+
+import numpy as np
+
+from rca_fab_bench import randomness
+from rca_fab_bench.errors import BenchError
+from rca_fab_bench.records.own import Indices, Records
+
+FOLDS = 5
+PERIODS = 10
+# Each costs a training. With more sites than this, several are held out at a time.
+MOST_HOLDOUTS = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """The rows to train and to test on, both in order and so site by site."""
+
+    repeat: int
+    train: Indices
+    test: Indices
+
+    def within(self, rows: slice) -> "Split":
+        """The split of the records at `rows` alone."""
+        train, test = (
+            each[slice(*np.searchsorted(each, [rows.start, rows.stop]))] for each in (self.train, self.test)
+        )
+        return Split(self.repeat, train, test)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Splits in which a record is tested at most once in each repeat.
+
+    `parts` [repeats, records] deals the test records into the sets whose scores give an interval. `overlap`
+    is the ratio of test to training records where the parts train on each other, and otherwise 0.
+    """
+
+    splits: list[Split]
+    parts: Indices
+    overlap: float
+    cutoff: datetime.date | None = None
+
+
+def cross_validation(records: Records, repeats: int, seed: int) -> Plan:
+    """Repeated five-fold cross-validation over groups, each fold with its share of every site and label."""
+    _, firsts = np.unique(records.groups, return_index=True)
+    splits, parts = [], []
+    for repeat in range(repeats):
+        ties = randomness.permutation(randomness.key(seed, "folds", repeat), len(firsts))
+        order = np.lexsort((ties, records.labels[firsts], records.sites[firsts]))
+        folds = (np.argsort(order) % FOLDS)[records.groups]
+        splits += [
+            Split(repeat, np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(FOLDS)
+        ]
+        parts.append(folds + repeat * FOLDS)
+    return Plan(splits, np.stack(parts), 1 / (FOLDS - 1))
+
+
+def by_date(records: Records, days: Indices, cutoff: int | None = None) -> Plan:
+    """Train on what came before `cutoff`, and test on texts first seen from then on: by default the newest fifth.
+
+    The parts are consecutive periods, because records that are close in time resemble each other.
+    """
+    first_seen = np.full(records.groups.max() + 1, days.max())
+    np.minimum.at(first_seen, records.groups, days)
+    first_seen = first_seen[records.groups]
+    dates, counts = np.unique(first_seen, return_counts=True)
+    if len(dates) < 2:
+        raise BenchError(
+            f"All texts have the same first date in {records.columns['date']!r}: there is no later one."
+        )
+    if cutoff is None:
+        newer = len(records) - counts.cumsum()[:-1]
+        cutoff = int(dates[1:][np.abs(newer - len(records) / FOLDS).argmin()])
+    if not dates[0] < cutoff <= dates[-1]:
+        first, last = (datetime.date.fromordinal(day) for day in dates[[0, -1]])
+        raise BenchError(
+            f"The cutoff must come after {first} and no later than {last}, to leave records on both sides."
+        )
+    test = np.flatnonzero(first_seen >= cutoff)
+    order = test[
+        np.lexsort((randomness.bits_at(randomness.key("periods"), records.groups[test]), first_seen[test]))
+    ]
+    parts = np.zeros((1, len(records)), np.int64)
+    parts[0, order] = np.arange(len(test)) * PERIODS // len(test)
+    return Plan(
+        [Split(0, np.flatnonzero(days < cutoff), test)], parts, 0.0, datetime.date.fromordinal(cutoff)
+    )
+
+
+def held_out_sites(records: Records, plan: Plan) -> Plan:
+    """Test each site on a model of the other sites, without their copies of its texts. A cutoff still holds."""
+    count = min(len(records.site_names), MOST_HOLDOUTS)
+    # Dealt by size, so that every turn leaves about as much to train on.
+    turns = (np.argsort(np.argsort(np.bincount(records.sites), kind="stable")) % count)[records.sites]
+    rows = np.arange(len(records))
+    train, test = (plan.splits[0].train, plan.splits[0].test) if plan.cutoff else (rows, rows)
+    splits = []
+    for turn in range(count):
+        held = test[turns[test] == turn]
+        others = train[(turns[train] != turn) & ~np.isin(records.groups[train], records.groups[held])]
+        if len(held) and len(others):
+            splits.append(Split(0, others, held))
+    return Plan(splits, turns[None], 1 / (count - 1), plan.cutoff)

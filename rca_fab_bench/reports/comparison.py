@@ -1,0 +1,153 @@
+"""Comparing training alone, federated and pooled on a user's own records."""
+
+import datetime
+import html
+import math
+import numbers
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from rca_fab_bench.errors import BenchError
+from rca_fab_bench.features.registry import featurizer
+from rca_fab_bench.files import write_atomically
+from rca_fab_bench.harness.findings import Findings
+from rca_fab_bench.records import splits
+from rca_fab_bench.records.own import Records, read_records
+from rca_fab_bench.reports import verdict
+from rca_fab_bench.reports.comparison_text import comparison_text
+from rca_fab_bench.results.model import dump_json
+
+if TYPE_CHECKING:
+    from rca_fab_bench.harness.methods import MethodLike
+
+EPSILONS = (0.5, 1.0, 3.0, 8.0, 30.0)
+MOST_REPEATS = 100
+FILES = ("comparison.html", "comparison.json")
+
+Folder = str | os.PathLike[str]
+
+
+class Comparison(Findings, kw_only=True, frozen=True):
+    """The findings with their verdict. It prints as the terminal summary, and shows as the page in a notebook."""
+
+    verdict: list[str]
+    notes: list[str]
+    treated_as_public: list[str]
+    privacy_caveat: str
+
+    def to_json(self) -> str:
+        return dump_json(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The plain values of the JSON."""
+        return msgspec.json.decode(self.to_json())
+
+    def to_html(self) -> str:
+        """One self-contained page."""
+        from rca_fab_bench.reports.comparison_page import comparison_page
+
+        return comparison_page(self)
+
+    def save(self, folder: Folder) -> None:
+        """Write comparison.html and comparison.json."""
+        for name, content in zip(FILES, (self.to_html(), self.to_json() + "\n"), strict=True):
+            write_atomically(Path(folder).expanduser() / name, content)
+
+    def __repr__(self) -> str:
+        return comparison_text(self)
+
+    def _repr_html_(self) -> str:
+        # In a frame, so that the page's styles do not reach the notebook.
+        style = "width: 100%; height: 44rem; border: 0"
+        return f'<iframe sandbox title="Comparison" style="{style}" srcdoc="{html.escape(self.to_html())}"></iframe>'
+
+
+def compare(
+    source: object,
+    *,
+    text: str | None = None,
+    label: str | None = None,
+    site: str | None = None,
+    date: str | None = None,
+    date_format: str | None = None,
+    cutoff: str | datetime.date | None = None,
+    methods: "MethodLike | Iterable[MethodLike]" = (),
+    params: Mapping[str, Any] | None = None,
+    epsilons: Iterable[float] = EPSILONS,
+    features: str | None = None,
+    cache: bool = False,
+    repeats: int = 1,
+    seed: int = 0,
+    out: Folder | None = None,
+    progress: Callable[[str], object] | None = None,
+) -> Comparison:
+    """Would federating help each site, and what would privacy cost? Nothing is written unless `out` is given.
+
+    `source` is a file, a pandas DataFrame or a `datasets.Dataset`. `text`, `label` and `site` name its columns,
+    where they are not obvious. The test is five-fold cross-validation, `repeats` times over, or with a `date`
+    column the records from `cutoff` on. The first of `methods` is also trained alone and pooled, and those that
+    take an `epsilon` are trained at each of `epsilons`. `cache` lets an encoder keep its embeddings on disk.
+    """
+    budgets = [epsilons] if isinstance(epsilons, int | float) else list(epsilons)
+    if not all(isinstance(each, numbers.Real) and 0 < float(each) < math.inf for each in budgets):
+        raise BenchError(f"Each epsilon must be a finite number above 0, not {budgets}.")
+    if not (isinstance(repeats, int) and 1 <= repeats <= MOST_REPEATS):
+        raise BenchError(f"repeats must be a whole number from 1 to {MOST_REPEATS}, not {repeats!r}.")
+    if not isinstance(seed, int):
+        raise BenchError(f"seed must be a whole number, not {seed!r}.")
+    if date is None and (cutoff or date_format):
+        raise BenchError("A cutoff or a date format needs the column of dates: give --date COLUMN.")
+    if date is not None and repeats > 1:
+        raise BenchError(
+            "There is one split by date, so it cannot be repeated. Leave out --repeats or --date."
+        )
+    records = read_records(source, text, label, site, date, date_format)
+    plan = _plan(records, cutoff, repeats, seed)
+    if out is not None:
+        _check_folder(Path(out).expanduser(), source)
+
+    # Only now is torch imported, so that bad input is refused at once.
+    from rca_fab_bench.harness.comparing import run_comparison
+    from rca_fab_bench.harness.lineup import default_features, line_up
+
+    chosen = list(methods) if isinstance(methods, Iterable) and not isinstance(methods, str) else [methods]
+    lineup = line_up(chosen, params or {}, list(map(float, budgets)))
+    mapping = featurizer(features or default_features(len(records.site_names)), cache=cache)
+    findings = run_comparison(records, plan, lineup, mapping, seed, progress or (lambda stage: None))
+    comparison = Comparison(
+        **msgspec.structs.asdict(findings),
+        verdict=verdict.verdict(findings),
+        notes=verdict.notes(findings),
+        treated_as_public=list(verdict.PUBLIC),
+        privacy_caveat=verdict.privacy_caveat(findings),
+    )
+    if out is not None:
+        comparison.save(out)
+    return comparison
+
+
+def _plan(records: Records, cutoff: str | datetime.date | None, repeats: int, seed: int) -> splits.Plan:
+    if records.days is None:
+        return splits.cross_validation(records, repeats, seed)
+    try:
+        day = datetime.datetime.fromisoformat(str(cutoff)).toordinal() if cutoff else None
+    except ValueError:
+        raise BenchError(f"The cutoff must be a date such as 2024-03-31, not {cutoff!r}.") from None
+    return splits.by_date(records, records.days, day)
+
+
+def _check_folder(folder: Path, source: object) -> None:
+    """Refuse, before any training, a folder that cannot take the report."""
+    existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+    if not (existing.is_dir() and os.access(existing, os.W_OK)):
+        raise BenchError(
+            f"Cannot write the report in {folder}: {existing} is not a folder that can be written to."
+        )
+    if isinstance(source, str | os.PathLike) and Path(source).expanduser().resolve() in [
+        (folder / name).resolve() for name in FILES
+    ]:
+        raise BenchError(f"The report would replace {os.fspath(source)}. Give another folder with --out.")

@@ -1,0 +1,155 @@
+"""The tables of a comparison, the same for the terminal and the page."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rca_fab_bench.harness.findings import Findings, MethodScores
+from rca_fab_bench.reports import wording
+from rca_fab_bench.reports.verdict import UNITS, signed
+from rca_fab_bench.results.resampling import Metrics
+
+METRIC_NAMES = {"accuracy": "Accuracy", "macro_f1": "Macro-F1"}
+LEGEND = (
+    "Scores in %, with 95% intervals. Majority guesses the commonest label of all sites, and own majority that of "
+    "the site. Gain is federated minus alone, on the same records; ≈ marks a difference within noise. Held out is "
+    "a federated model that the site took no part in."
+)
+SKEW_LEGEND = "Skew is the % of a site's records that would need another label to match the mix of all sites."
+
+
+class Cell(NamedTuple):
+    """`sign` is that of a clear difference."""
+
+    text: str
+    interval: str = ""
+    sign: int = 0
+
+
+class Table(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[Cell]]
+
+
+def facts(findings: Findings) -> list[tuple[str, str]]:
+    """What was compared and how, as (heading, text)."""
+    data, protocol = findings.data, findings.protocol
+    sizes = f"{len(findings.sites):,} sites, {len(data.labels):,} labels"
+    split = (
+        f"texts first seen from {protocol.cutoff} on, after training on earlier records"
+        if protocol.cutoff
+        else f"{protocol.splits} splits by five-fold cross-validation within each site, seed {protocol.seed}"
+    )
+    return [
+        ("Records", f"{data.records:,} from {wording.count(data.rows, 'row')}: {sizes}"),
+        ("Columns", ", ".join(f"{role}: {name}" for role, name in data.columns.items())),
+        ("Method", f"{method_name(findings.methods[0])} on {protocol.features} features"),
+        ("Test", split),
+    ]
+
+
+def method_name(method: MethodScores) -> str:
+    params = ", ".join(f"{name}={value}" for name, value in method.params.items() if name != "epsilon")
+    return f"{method.name} ({params})" if params else method.name
+
+
+def site_table(findings: Findings, metric: str) -> Table:
+    """All sites together, then each one."""
+    rows = [
+        [
+            Cell(site.name),
+            Cell(f"{site.records:,}"),
+            *(_score(each, metric) for each in (site.majority, site.own_majority)),
+            *(_score(each, metric) for each in (site.alone, site.federated, site.pooled)),
+            _difference(site.federated_minus_alone, metric),
+            _score(site.held_out, metric),
+        ]
+        for site in (findings.overall, *findings.sites)
+    ]
+    header = [
+        "Site",
+        "Records",
+        "Majority",
+        "Own majority",
+        "Alone",
+        "Federated",
+        "Pooled",
+        "Gain",
+        "Held out",
+    ]
+    return Table(f"{METRIC_NAMES[metric]} by site", header, rows)
+
+
+def method_table(findings: Findings) -> Table:
+    """Each federated method and what it sends, beside pooling."""
+    first, pooled = findings.methods[0], findings.overall.pooled
+    rows = [
+        [
+            Cell(method_name(method)),
+            Cell(method.track),
+            *_both(method.scores),
+            Cell("") if method is first else _difference(method.minus_first),
+            _score(method.held_out),
+            Cell(wording.byte_count(method.communication_bytes)),
+        ]
+        for method in findings.methods
+    ]
+    sent = Cell(wording.byte_count(findings.pooling_bytes))
+    rows.append(
+        [Cell(f"{first.name}, pooled"), Cell("centralized"), *_both(pooled), Cell(""), Cell(""), sent]
+    )
+    header = ["Method", "Track", *METRIC_NAMES.values(), f"Against {first.name}", "Held out", "Bytes"]
+    return Table("Methods and bytes", header, rows)
+
+
+def privacy_table(findings: Findings) -> Table:
+    rows = [
+        [
+            Cell(method_name(point)),
+            Cell(UNITS[point.privacy.unit]),
+            Cell(wording.epsilon(point.privacy.epsilon)),
+            *_both(point.scores),
+            _difference(point.minus_first),
+            Cell(wording.byte_count(point.communication_bytes)),
+        ]
+        for point in findings.private
+        if point.privacy
+    ]
+    header = [
+        "Method",
+        "Protects",
+        "ε",
+        *METRIC_NAMES.values(),
+        f"Against {findings.methods[0].name}",
+        "Bytes",
+    ]
+    return Table(f"Privacy, at δ = {wording.BENCHMARK_DELTA:g}", header, rows)
+
+
+def skew_table(findings: Findings) -> Table:
+    rows = []
+    for site in (findings.overall, *findings.sites):
+        label = max(site.labels, key=site.labels.__getitem__)
+        share = wording.percent(site.labels[label] / site.records)
+        rows.append(
+            list(map(Cell, [site.name, label, share, str(len(site.labels)), wording.percent(site.skew)]))
+        )
+    return Table("Label skew", ["Site", "Commonest label", "Its share", "Labels", "Skew"], rows)
+
+
+def _both(metrics: Metrics | None) -> Sequence[Cell]:
+    return [_score(metrics, metric) for metric in METRIC_NAMES]
+
+
+def _score(metrics: Metrics | None, metric: str = "accuracy") -> Cell:
+    if not metrics:
+        return Cell(wording.MISSING)
+    value = getattr(metrics, metric)
+    return Cell(wording.percent(value.mean), wording.interval(value.ci95))
+
+
+def _difference(metrics: Metrics | None, metric: str = "accuracy") -> Cell:
+    if not metrics:
+        return Cell(wording.MISSING)
+    value = getattr(metrics, metric)
+    return Cell(f"{'' if value.sign else '≈ '}{signed(value.mean)}", wording.interval(value.ci95), value.sign)

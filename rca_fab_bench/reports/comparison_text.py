@@ -1,0 +1,48 @@
+"""A comparison as text for a terminal."""
+
+import textwrap
+
+from rca_fab_bench.harness.findings import Findings
+from rca_fab_bench.reports import comparison_tables as tables
+from rca_fab_bench.reports.text_table import printable, text_table
+from rca_fab_bench.reports.verdict import PUBLIC, notes, privacy_caveat, verdict
+
+WIDTH = 110
+MOST_ROWS = 31
+
+
+def comparison_text(findings: Findings) -> str:
+    """The tables, then the verdict, which so stays on the screen. Only differences show their intervals."""
+    parts = [
+        text_table(tables.facts(findings), header=False),
+        *(_table(tables.site_table(findings, metric), "<>") for metric in tables.METRIC_NAMES),
+        _wrapped(tables.LEGEND),
+        _table(tables.skew_table(findings), "<<>") + f"\n{tables.SKEW_LEGEND}",
+        _table(tables.method_table(findings), "<<>"),
+    ]
+    if findings.private:
+        public = _wrapped(f"Treated as public: {'; '.join(PUBLIC)}. {privacy_caveat(findings)}")
+        parts.append(f"{_table(tables.privacy_table(findings), '<<>')}\n{public}")
+    for title, lines in (("Notes", notes(findings)), ("Verdict", verdict(findings))):
+        if lines:
+            parts.append("\n".join([title, *(_wrapped(f"- {line}", "  ") for line in lines)]))
+    return "\n\n".join(parts)
+
+
+def _table(table: tables.Table, align: str) -> str:
+    differences = [heading.startswith(("Gain", "Against")) for heading in table.header]
+    rows = [
+        [
+            f"{cell.text} {cell.interval}".rstrip() if full else cell.text
+            for cell, full in zip(row, differences, strict=True)
+        ]
+        for row in table.rows[:MOST_ROWS]
+    ]
+    more = [f"and {len(table.rows) - len(rows):,} more, on the page and in the JSON"] * (
+        len(table.rows) > len(rows)
+    )
+    return f"{table.title}\n{text_table([table.header, *rows, *more], align)}"
+
+
+def _wrapped(text: str, indent: str = "") -> str:
+    return textwrap.fill(printable(text), WIDTH, subsequent_indent=indent, break_on_hyphens=False)

@@ -1,0 +1,179 @@
+"""A comparison in plain words. Every claim of a difference rests on a paired interval that leaves out zero."""
+
+import itertools
+from collections.abc import Sequence
+
+from rca_fab_bench.harness.findings import Findings, MethodScores, Site
+from rca_fab_bench.reports.wording import count, epsilon, percent
+from rca_fab_bench.results.resampling import Metrics, Value
+
+# The budget that the verdict quotes, or the nearest to it. It is fixed so that no score picks it.
+QUOTED_EPSILON = 8.0
+SMALL_SITE = 30
+RARE_LABEL = 5
+
+UNITS = {"record": "one record", "client": "a whole site"}
+PUBLIC = (
+    "the label set",
+    "the list of sites",
+    "each site's number of records, and so its weight",
+    "the features and the methods' settings, none of which is fitted on the records",
+)
+
+
+def verdict(findings: Findings) -> list[str]:
+    """The answers, the main one first."""
+    overall = findings.overall
+    lines = [_gain(overall), _floor(overall), _by_site(findings.sites), _pooling(overall), _new_site(overall)]
+    curves = itertools.groupby(findings.private, lambda point: point.name)
+    lines += [
+        _privacy(min(curve, key=lambda p: abs(p.params["epsilon"] - QUOTED_EPSILON))) for _, curve in curves
+    ]
+    return list(filter(None, lines))
+
+
+def notes(findings: Findings) -> list[str]:
+    """What was left out, merged or is too small to judge."""
+    data, sites = findings.data, findings.sites
+    lines = [
+        f"Skipped {count(number, 'row')} without a {role}." for role, number in data.skipped.items() if number
+    ]
+    if data.repeats:
+        lines.append(
+            f"Counted {count(data.repeats, 'repeat')} of a text, label and site as the record repeated."
+        )
+    for number, where in (
+        (data.texts_at_several_sites, "at several sites"),
+        (data.texts_with_several_labels, "with conflicting labels"),
+    ):
+        if number:
+            lines.append(f"Found {count(number, 'text')} {where}. Copies never straddle training and test.")
+    named = {
+        "Sites with no complete row": data.sites_without_records,
+        "Labels with no complete row": data.labels_without_records,
+        f"Sites with under {SMALL_SITE} records, whose scores say little": [
+            f"{site.name} ({site.records})" for site in sites if site.records < SMALL_SITE
+        ],
+        "Sites with no test records": [site.name for site in sites if not site.majority],
+        "Sites with nothing to train on alone for some test records, which that score leaves out": [
+            site.name for site in sites if _records(site.alone) < _records(site.majority)
+        ],
+        "Sites that cannot be held out, as the others then have nothing to train on": [
+            site.name
+            for site in sites
+            if site.majority and not site.held_out and findings.methods[0].track != "local"
+        ],
+        f"Labels with under {RARE_LABEL} records, which can hardly be learnt and lower macro-F1": [
+            f"{label} ({number})" for label, number in data.labels.items() if number < RARE_LABEL
+        ],
+    }
+    lines += [f"{heading}: {_listed(names)}." for heading, names in named.items() if names]
+    if findings.methods[0].track in ("centralized", "local"):
+        first = findings.methods[0]
+        lines.append(
+            f"The federated scores are those of {first.name}, whose track is {first.track}, not federated."
+        )
+    return lines
+
+
+def privacy_caveat(findings: Findings) -> str:
+    """What the guarantees do not cover."""
+    trusting = dict.fromkeys(
+        each.name for each in findings.private if each.privacy and each.privacy.trusted_server
+    )
+    return (
+        "The private mechanisms are simulated on this machine, and each ε covers one training. "
+        + (f"The server is trusted to add the noise in {_listed(list(trusting))}. " if trusting else "")
+        + "This report is not private: its counts and scores come from the records without noise."
+    )
+
+
+def _gain(overall: Site) -> str:
+    gain = overall.federated_minus_alone
+    if not gain:
+        return "No site has both training and test records, so federating cannot be compared with training alone."
+    opening = {
+        1: "Federating helps",
+        -1: "Federating hurts",
+        0: "Federating makes no clear difference to accuracy",
+    }
+    return (
+        f"{opening[gain.accuracy.sign]}: against each site training alone, accuracy changes by "
+        f"{_change(gain.accuracy)} and macro-F1 by {_change(gain.macro_f1)}."
+    )
+
+
+def _floor(overall: Site) -> str:
+    lead = overall.federated_minus_majority
+    if not lead or lead.accuracy.sign > 0:
+        return ""
+    return (
+        "The federated model is not clearly better than always guessing the commonest label: it differs by "
+        f"{_change(lead.accuracy)}. These texts may say little about their labels."
+    )
+
+
+def _by_site(sites: Sequence[Site]) -> str:
+    signs = [
+        (site.name, site.federated_minus_alone.accuracy.sign) for site in sites if site.federated_minus_alone
+    ]
+    words = {1: "accuracy rises at", -1: "accuracy falls at", 0: "the change is within noise at"}
+    named = {phrase: [name for name, sign in signs if sign == wanted] for wanted, phrase in words.items()}
+    parts = [
+        f"{phrase} {'every site' if len(names) == len(sites) else _listed(names)}"
+        for phrase, names in named.items()
+        if names
+    ]
+    chance = " Among so many sites, up to one in twenty stands out by chance." if len(signs) >= 10 else ""
+    return f"Site by site, {'; '.join(parts)}.{chance}" if parts else ""
+
+
+def _pooling(overall: Site) -> str:
+    gap = overall.federated_minus_pooled
+    if not gap:
+        return ""
+    opening = {1: "beats", -1: "falls short of", 0: "cannot be told from"}[gap.accuracy.sign]
+    return f"Federating {opening} pooling the records: accuracy differs by {_change(gap.accuracy)}."
+
+
+def _new_site(overall: Site) -> str:
+    if not (overall.held_out and overall.federated):
+        return ""
+    accuracy = overall.held_out.accuracy
+    return (
+        f"A site that took no part in training gets {percent(accuracy.mean)}% accuracy "
+        f"({percent(accuracy.ci95[0])} to {percent(accuracy.ci95[1])}). "
+        f"Sites that took part get {percent(overall.federated.accuracy.mean)}%."
+    )
+
+
+def _privacy(point: MethodScores) -> str:
+    if not point.privacy:
+        return ""
+    relation = {1: "better than", -1: "worse than", 0: "within noise of"}
+    standing = f"{relation[point.minus_majority.accuracy.sign]} guessing the commonest label"
+    if point.minus_alone:
+        standing = f"{relation[point.minus_alone.accuracy.sign]} training alone, and {standing}"
+    return (
+        f"Protecting {UNITS[point.privacy.unit]} at ε = {epsilon(point.privacy.epsilon)} with {point.name} changes "
+        f"accuracy by {_change(point.minus_first.accuracy)}, to {percent(point.scores.accuracy.mean)}%. "
+        f"That is {standing}."
+    )
+
+
+def signed(fraction: float) -> str:
+    """A difference in percentage points."""
+    return f"{100 * fraction:+z.1f}"
+
+
+def _change(value: Value) -> str:
+    noise = "" if value.sign else ", within noise"
+    return f"{signed(value.mean)} points ({signed(value.ci95[0])} to {signed(value.ci95[1])}{noise})"
+
+
+def _records(metrics: Metrics | None) -> int:
+    return metrics.records if metrics else 0
+
+
+def _listed(names: Sequence[str], most: int = 12) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
