@@ -64,16 +64,23 @@ def prepare(
 
 def run_experiment(experiment: Experiment, draws: int = 0) -> Result:
     """One experiment's result, with its spread over `draws` fresh partitions."""
-    _check_count("draws", draws, 0)
-    [result] = evaluate([experiment])
-    if not draws:
-        return result
     [spreads] = redraw([experiment], draws)
+    return with_draws(evaluate([experiment])[0], spreads)
+
+
+def with_draws(result: Result, spreads: dict[str, Spread]) -> Result:
+    """`result` with what `redraw` found for it, if anything."""
+    if not spreads:
+        return result
+    draws = len(next(iter(spreads.values())).data_seeds)
     return msgspec.structs.replace(result, draws=spreads, command=f"{result.command} --draws {draws}")
 
 
 def redraw(experiments: Sequence[Experiment], draws: int) -> list[dict[str, Spread]]:
     """Each experiment's accuracy on partitions of its α and roster size, drawn with data seeds 1 to `draws`."""
+    _check_count("draws", draws, 0)
+    if not draws:
+        return [{} for _ in experiments]
     data_seeds = range(1, draws + 1)
     originals = dict.fromkeys(experiment.task for experiment in experiments)
     # A few draws at a time: enough to batch well, without holding every draw's features.

@@ -1,0 +1,111 @@
+"""The paper's study: its 13 configurations, and the checks of its section 2.6."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from rca_fab_bench.generator.checks import dataset_checks
+from rca_fab_bench.harness.evaluation import summarize, with_random_labels
+from rca_fab_bench.harness.running import prepare, redraw, with_draws
+from rca_fab_bench.harness.trials import Experiment, Trial, train
+from rca_fab_bench.records.benchmark import load_split, load_task
+from rca_fab_bench.records.task import Task, TestSet
+from rca_fab_bench.results.model import Result
+
+VALIDATION = "validation"
+NOISE_MULTIPLIERS = (0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0, 5.0)
+
+# (name, method, config, params)
+CONFIGURATIONS: tuple[tuple[str, str, str, dict[str, float]], ...] = (
+    ("Local-only", "local", "alpha1", {}),
+    ("Centralized", "centralized", "alpha1", {}),
+    *(("FedAvg", "fedavg", config, {}) for config in ("alpha100", "alpha1", "alpha0.1")),
+    *((f"DP-FedAvg σ={s:g}", "dp-fedavg", "alpha1", {"noise_multiplier": s}) for s in NOISE_MULTIPLIERS),
+)
+
+
+@dataclass(frozen=True, repr=False)
+class Study:
+    """The configurations with their trials and results, in the order of `CONFIGURATIONS`."""
+
+    experiments: list[Experiment]
+    trials: list[list[Trial]]
+    results: list[Result]
+    checks: dict[str, bool]
+
+    def result(self, name: str, config: str = "alpha1") -> Result:
+        return next(r for r in self.results if (r.name, r.dataset.config) == (name, config))
+
+    def __repr__(self) -> str:
+        return f"Study({len(self.results)} results, {sum(self.checks.values())} of {len(self.checks)} checks pass)"
+
+
+def study_experiments() -> list[Experiment]:
+    return [prepare(method, load_task(config), params) for _, method, config, params in CONFIGURATIONS]
+
+
+def run_study(draws: int = 0) -> Study:
+    """Train and score the 65 runs, and rerun them on `draws` fresh partitions."""
+    experiments = study_experiments()
+    spreads = redraw(experiments, draws)
+    tasks = {task: _with_validation(task) for task in {experiment.task for experiment in experiments}}
+    trials = train([replace(experiment, task=tasks[experiment.task]) for experiment in experiments])
+    results = with_random_labels(experiments, list(map(summarize, experiments, trials)))
+    results = [
+        msgspec.structs.replace(with_draws(result, spread), name=name)
+        for result, spread, (name, *_) in zip(results, spreads, CONFIGURATIONS, strict=True)
+    ]
+    return Study(experiments, trials, results, {**dataset_checks(), **run_checks(results, trials)})
+
+
+def validation_accuracy(result: Result, trial: Trial) -> float:
+    """A run's accuracy on all clients' validation records: a diagnostic that selects nothing (section 2.3)."""
+    return float((trial.predictions[VALIDATION] == _validation(result.dataset.config).labels).mean())
+
+
+def _with_validation(task: Task) -> Task:
+    return replace(task, tests={**task.tests, VALIDATION: _validation(task.config)})
+
+
+@functools.cache
+def _validation(config: str) -> TestSet:
+    split = load_split(config, VALIDATION)
+    return TestSet(split.id, split.text, split.label, split.frame_id)
+
+
+def run_checks(results: Sequence[Result], trials: Sequence[Sequence[Trial]]) -> dict[str, bool]:
+    """The ledgers against the paper's own formulas, worked out here apart from the accountant and the mechanism."""
+    private, plain, epsilons = [], [], []
+    for result, mine in zip(results, trials, strict=True):
+        exchanges = [exchange for trial in mine for exchange in trial.ledger.exchanges]
+        if result.method == "fedavg":
+            plain += exchanges
+        elif result.method == "dp-fedavg":
+            sigma = result.params["noise_multiplier"]
+            private += [(sigma, exchange) for exchange in exchanges]
+            formula = min(
+                12 * order / (2 * sigma**2) + math.log(1e5) / (order - 1) for order in range(2, 257)
+            )
+            privacy = result.privacy
+            epsilons.append(
+                privacy is not None
+                and math.isclose(privacy.epsilon_rdp or 0, formula)
+                and privacy.epsilon < formula
+            )
+    return {
+        "every ε follows equation 4, and the exact ε is below it": all(epsilons),
+        "every private release has C = 1 and noise σ·Δ₂, with Δ₂ = 1/3": all(
+            exchange.clip == 1 and math.isclose(exchange.noise_std or 0, sigma / 3)
+            for sigma, exchange in private
+        ),
+        "FedAvg records no clipping bound": all(exchange.clip is None for exchange in plain),
+        "every run makes 24 passes over its records": all(
+            t.ledger.passes == 24 for mine in trials for t in mine
+        ),
+        "every federated run sends 294,912 bytes": all(
+            result.communication_bytes == 294_912 for result in results if result.method.endswith("fedavg")
+        ),
+    }
