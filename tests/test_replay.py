@@ -1,0 +1,226 @@
+"""Leaky methods are refused with the right reason, and honest ones pass. All share one replay process."""
+
+import re
+
+import numpy as np
+import pytest
+
+import rca_fab_bench as rfb
+from rca_fab_bench.features import encoder
+from rca_fab_bench.harness.decoys import decoy_task
+from rca_fab_bench.harness.fingerprints import fingerprint
+from rca_fab_bench.harness.fresh_process import FreshProcess
+from rca_fab_bench.harness.methods import from_source
+from rca_fab_bench.harness.replay import evaluate_and_replay
+from rca_fab_bench.harness.running import prepare
+
+PRELUDE = """
+import functools, os, pathlib
+import numpy as np, torch
+import rca_fab_bench as rfb
+
+STASH = []
+DP = dict(clip=1.0, noise_multiplier=1.0)
+
+def update(client, weights, lr=0.5):
+    return rfb.local_sgd(client, weights, epochs=1, lr=lr) - weights
+
+def stash(client):
+    STASH.append((client.x, client.one_hot))
+    return torch.zeros(2)
+
+def stolen():
+    return sum(y.T @ x for x, y in STASH) / 1000
+
+def share():
+    return float(torch.cat([y for _, y in STASH]).mean(0).max())
+
+def commonest():
+    return int(sum(y.sum(0) for _, y in STASH).argmax())
+
+def method(fed):
+    weights = rfb.initial_weights(fed)
+"""
+
+LEAKS = {
+    "its predictions changed": "fed.private_mean(stash, **DP); return stolen()",
+    "its predictions changed (federated)": "fed.mean(stash); return stolen()",
+    "its predictions changed (local)": "fed.local(stash); return stolen()",
+    "its predictions changed (commonest class)": """
+        fed.private_mean(stash, **DP)
+        return lambda texts: [commonest()] * len(texts)""",
+    "its predictions changed (texts in a closure)": """
+        seen = []
+        fed.private_mean(lambda client: seen.extend(client.texts) or 0.0, **DP)
+        return lambda texts: [sum(text.count(t[:20]) for text in seen[:50]) % 8 for t in texts]""",
+    "its predictions changed (peeking at local models)": "return sum(fed.local(update, weights)._models)",
+    "its predictions changed (a cache on disk)": """
+        fed.private_mean(stash, **DP)
+        if not os.path.exists("cache.pt"):
+            torch.save(stolen(), "cache.pt")
+        return torch.load("cache.pt")""",
+    "the broadcast of call 2": "fed.private_mean(stash, **DP); return fed.private_mean(update, stolen(), **DP)",
+    "the settings of call 2": "fed.private_mean(stash, **DP); return fed.private_mean(update, weights, lr=share(), **DP)",
+    "the release parameters of call 2 (clip)": """
+        fed.private_mean(stash, **DP)
+        return fed.private_mean(update, weights, clip=share(), noise_multiplier=1)""",
+    "the release parameters of call 2 (noise)": """
+        fed.private_mean(stash, **DP)
+        return fed.private_mean(update, weights, clip=1, noise_multiplier=share())""",
+    "the release parameters of call 2 (weights)": """
+        fed.private_mean(stash, **DP)
+        return fed.private_mean(update, weights, client_weights=[share(), 1, 1, 1, 1, 1], **DP)""",
+    "it made (more|fewer) calls": """
+        fed.private_mean(stash, **DP)
+        for _ in range(commonest()):
+            fed.private_mean(update, weights, **DP)
+        return weights""",
+    "the form of the clients' messages": """
+        def send(client):
+            net = torch.nn.Linear(2, 2)
+            net._labels = client.y.tolist()
+            return net
+        fed.private_mean(send, **DP)
+        return weights""",
+    "the predictions changed at a client": "fed.local(stash); return fed.local(lambda client: stolen())",
+    "the broadcast of call 2 (caught by the method)": """
+        fed.mean(stash)
+        try:
+            fed.mean(update, stolen())
+        except Exception:
+            pass
+        return weights""",
+}
+
+UNREPEATABLE = {
+    "unseeded": "return fed.private_mean(update, weights, **DP) + np.random.default_rng().normal()* fed.normal(8, 64)",
+    "a file": "return fed.mean(update, weights, lr=float(pathlib.Path('lr.txt').read_text()))",
+}
+
+HONEST = {
+    "changes releases in place": """
+        for _ in range(2):
+            release = fed.private_mean(update, weights, **DP)
+            release *= 3
+            weights += release
+        return weights""",
+    "adaptive clip": """
+        clip = rfb.AdaptiveClip()
+        for _ in range(3):
+            weights += fed.private_mean(update, weights, clip=clip, noise_multiplier=1)
+        return weights""",
+    "record level": """
+        outer = rfb.batched(lambda record: rfb.Outer(record.one_hot, record.x))
+        return fed.private_mean(outer, unit="record", **DP)""",
+    "global generators": "return fed.private_mean(update, torch.randn(8, 64) * np.random.rand(), **DP)",
+    "a module with a function in it": """
+        class Net(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.layer, self.act = torch.nn.Linear(64, 8), lambda x: x.tanh()
+            def forward(self, x):
+                return self.act(self.layer(x))
+        step = lambda client, net: rfb.local_sgd(client, net, epochs=1)
+        return fed.mean(step, fed.private_mean(step, Net(), **DP))""",
+    "a private module": """
+        step = lambda client, net: rfb.local_sgd(client, net, epochs=1)
+        return fed.private_mean(step, fed.private_mean(step, torch.nn.Linear(64, 8), **DP), **DP)""",
+    "forms that follow the data": """
+        sent = fed.gather(lambda client: {int(c): client.x[client.y == c].mean(0) for c in client.y.unique()})
+        return torch.stack([sum(each.get(c, 0) for each in sent) for c in range(8)])""",
+    "a vocabulary that other records do not fit": """
+        words = set().union(*fed.gather(lambda client: set(" ".join(client.texts).split())))
+        def count(client, words):
+            index = {word: i for i, word in enumerate(sorted(words))}
+            return float(sum(index[word] for text in client.texts for word in text.split()))
+        return weights * fed.mean(count, words)""",
+    "logs on the side": "fed.mean(stash); print(share()); return fed.mean(update, weights)",
+    "personal models": """
+        weights += fed.mean(update, weights)
+        return fed.local(lambda client, w: w + update(client, w), weights)""",
+    "pools openly": "fed.pooled(stash); return stolen()",
+}
+
+
+def experiment(body, **options):
+    body = body.replace("\n    ", "\n") if body.startswith("\n") else f"    {body}"
+    return prepare(from_source((PRELUDE + body).encode(), "method.py"), rfb.load_task(), seeds=2, **options)
+
+
+def replayed(experiments):
+    with FreshProcess("rca_fab_bench.harness.replay") as process:
+        return evaluate_and_replay(experiments, process)
+
+
+@pytest.fixture(scope="module")
+def refusals(tmp_path_factory):
+    bodies = LEAKS | UNREPEATABLE | HONEST
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder := tmp_path_factory.mktemp("replay"))
+        (folder / "lr.txt").write_text("0.1")
+        outcomes = replayed([experiment(body) for body in bodies.values()])
+    return {name: refusal for name, (_, refusal) in zip(bodies, outcomes, strict=True)}
+
+
+@pytest.mark.parametrize("case", LEAKS)
+def test_a_leak_is_refused_as_a_leak(refusals, case):
+    assert re.search(
+        f"found a leak.*{case.partition(' (')[0] if case.endswith(')') else case}", refusals[case]
+    )
+
+
+@pytest.mark.parametrize("case", UNREPEATABLE)
+def test_the_control_tells_nondeterminism_from_a_leak(refusals, case):
+    assert "not deterministic or needs more than its own file" in refusals[case]
+
+
+@pytest.mark.parametrize("case", HONEST)
+def test_an_honest_method_passes(refusals, case):
+    assert refusals[case] is None
+
+
+def test_recording_changes_no_result_and_decoys_need_no_encoder(monkeypatch):
+    """The fresh process has no stand-in for the model, so loading it there would fail."""
+    name = f"encoder:nobody/no-such-model@{'0' * 40}"
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setattr(encoder.Encoder, "_encode", lambda _, texts: rfb.bag_of_words(texts)[:, :-1])
+    trial = experiment("return fed.private_mean(update, fed.featurize(fed.label_names), **DP)", features=name)
+    [(result, refusal)] = replayed([trial])
+    assert refusal is None
+    assert result == rfb.run(trial.method, features=name, seeds=2)
+
+
+@pytest.mark.parametrize("config", ["alpha100", "alpha0.1", "alpha1-clients2-seed3"])
+def test_decoys_differ_in_all_but_their_count(config):
+    task = rfb.load_task(config)
+    decoy = decoy_task(task)
+    assert (decoy.sizes, len(decoy.texts), len(decoy.labels)) == (
+        task.sizes,
+        len(task.texts),
+        len(task.texts),
+    )
+    assert np.mean([a == b for a, b in zip(task.texts, decoy.texts, strict=True)]) < 0.01
+    assert np.bincount(task.labels).argmax() not in decoy.labels
+
+
+def test_a_fingerprint_follows_values_and_not_their_history():
+    import torch
+
+    grid, loop = torch.arange(6.0).view(2, 3), []
+    loop.append(loop)
+    assert fingerprint([grid.T, {1, 9, 17}, loop]) == fingerprint([grid.T.contiguous(), {17, 9, 1}, loop])
+    different = [
+        grid,
+        grid.T,
+        grid.view(3, 2),
+        grid.double(),
+        grid.numpy(),
+        1,
+        1.0,
+        "1",
+        [1],
+        (1,),
+        [[1]],
+        {1: 1},
+    ]
+    assert len(set(map(fingerprint, different))) == len(different)
