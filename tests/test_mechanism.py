@@ -13,6 +13,7 @@ import rca_fab_bench as rfb
 from rca_fab_bench.baselines.dp_fedavg import dp_fedavg
 from rca_fab_bench.federation.run import Run
 from rca_fab_bench.federation.scheduler import execute
+from rca_fab_bench.privacy.mechanism import clipped_sum
 
 both_ways = pytest.mark.parametrize("wrap", [rfb.batched, toy.plain])
 
@@ -201,3 +202,10 @@ def test_adaptive_clip_splits_one_releases_budget_between_mean_and_count():
 def test_bad_release_parameters_are_refused(options):
     with pytest.raises(rfb.MethodError, match=r"test_mechanism.py"):
         release(lambda client: 0, **options)
+
+
+@pytest.mark.parametrize(("left", "right"), [(0.0, 1e100), (3e38, 1e-39)])
+def test_a_huge_factor_of_a_small_outer_product_leaves_the_sum_finite(left, right):
+    outer = rfb.Outer(torch.full((1, 1, 1, 1), left), torch.full((1, 1, 1, 1), right, dtype=torch.float64))
+    [total], _ = clipped_sum([outer], torch.ones(1, 1, 1), torch.full((1, 1, 1), 10.0), nonnegative=False)
+    assert total.abs() <= 10

@@ -66,9 +66,11 @@ def clipped_sum(
         [_rows(factor, nonnegative) for factor in (part if isinstance(part, Outer) else [part])]
         for part in parts
     ]
-    squares = [math.prod(_norms(factor).square() for factor in part) for part in factors]
-    norms = torch.stack(squares).sum(0).sqrt()  # type: ignore[arg-type]
+    lengths = [[_norms(factor) for factor in part] for part in factors]
+    norms = torch.stack([math.prod(part) for part in lengths]).square().sum(0).sqrt()  # type: ignore[misc]
     finite = norms < LARGEST_NORM
+    for length in (length for part in lengths if len(part) > 1 for length in part):
+        finite &= length < LARGEST_NORM  # One factor of a small product could still overflow.
     if not finite.all():
         norms = norms.where(finite, math.inf)
         factors = [[factor.where(finite[..., None], 0) for factor in part] for part in factors]
