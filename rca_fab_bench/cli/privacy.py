@@ -1,6 +1,7 @@
 """`rca-fab-bench privacy`."""
 
 import argparse
+import decimal
 import json
 
 import rca_fab_bench
@@ -28,7 +29,9 @@ def main(args: argparse.Namespace) -> None:
     elif plan["epsilon"] is None:
         print("Without noise there is no privacy guarantee.")
     else:
-        print(f"noise multiplier   {plan['noise_multiplier']:.6g}, in each of {args.rounds} releases")
+        # Rounded up, so that the printed value meets the target too.
+        noise = decimal.Context(6, decimal.ROUND_UP).create_decimal(repr(plan["noise_multiplier"]))
+        print(f"noise multiplier   {float(noise):g}, in each of {args.rounds} releases")
         print(f"ε                  {plan['epsilon']:.6g} at δ = {args.delta:g}")
         if plan["epsilon_rdp"] is not None:
             print(f"ε by Rényi DP      {plan['epsilon_rdp']:.6g} (the paper's looser bound)")

@@ -96,7 +96,9 @@ def exact_epsilon(releases: Iterable[Gaussian], delta: float = DELTA) -> float:
         return unsampled
     # Any grid gives an upper bound. One in proportion to ε is tight enough, and cannot exhaust memory.
     rough = _sampled_epsilon(frozenset(counts.items()), delta, grid=max(1e-3, unsampled * 1e-4))
-    return _sampled_epsilon(frozenset(counts.items()), delta, grid=max(1e-4, min(rough, unsampled) * 2e-5))
+    fine = _sampled_epsilon(frozenset(counts.items()), delta, grid=max(1e-4, min(rough, unsampled) * 2e-5))
+    # The distributions cannot resolve a δ below about 1e-15. Sampling then gets no credit.
+    return fine if fine < math.inf else unsampled
 
 
 @functools.lru_cache(maxsize=1024)
