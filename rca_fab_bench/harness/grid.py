@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import math
+import numbers
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -56,7 +57,7 @@ def grid(
     found = [find_method(method) for method in _values("methods", methods)]
     settings = _settings(found, params or {}, epsilon)
     data = [_values("alpha", alpha), _values("clients", clients), _values("data_seed", data_seed)]
-    featurizers = [featurizer(name) for name in _values("features", features)]
+    featurizers = [featurizer(str(name)) for name in _values("features", features)]
     axes = [{name: values for name, values in settings.items() if method.accepts(name)} for method in found]
     count = sum(math.prod(map(len, [featurizers, *data, *own.values()])) for own in axes)
     if count > MOST_CELLS:
@@ -90,7 +91,14 @@ def _settings(methods: list[Method], params: Mapping[str, Any], epsilon: Any) ->
     if epsilon is not None:
         if "epsilon" in params:
             raise BenchError("epsilon is given twice: as an axis of its own and as a parameter.")
-        params = {"epsilon": epsilon, **params}
+        params = {"epsilon": _values("epsilon", epsilon), **params}
+        for value in params["epsilon"]:
+            if (
+                isinstance(value, bool)
+                or not isinstance(value, numbers.Real)
+                or not 0 < float(value) < math.inf
+            ):
+                raise BenchError(f"epsilon must be a finite number above 0, not {value!r}.")
     for name in params:
         if not any(method.accepts(name) for method in methods):
             known = ", ".join(dict.fromkeys(key for method in methods for key in method.parameters))

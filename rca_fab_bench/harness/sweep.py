@@ -5,8 +5,9 @@ import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from rca_fab_bench.errors import MethodError
+from rca_fab_bench.errors import BenchError, MethodError
 from rca_fab_bench.files import write_atomically
+from rca_fab_bench.harness.code_digest import package_digest
 from rca_fab_bench.harness.evaluation import evaluate
 from rca_fab_bench.harness.grid import Cell
 from rca_fab_bench.harness.trials import MOST_RUNS, Experiment
@@ -38,9 +39,9 @@ def train_cells(
 ) -> Iterator[tuple[Cell, Result | MethodError]]:
     """Train cells and store each in `folder` as it finishes. One whose method fails does not stop the others."""
     folder.mkdir(parents=True, exist_ok=True)
-    jobs = list(_jobs(cells))
+    jobs, train = list(_jobs(cells)), functools.partial(_train, package_digest())
     try:
-        for position, outcomes in completed(_train, jobs, workers=workers, scheduler=scheduler):
+        for position, outcomes in completed(train, jobs, workers=workers, scheduler=scheduler):
             for cell, outcome in zip(jobs[position], outcomes, strict=True):
                 if isinstance(outcome, Result):
                     write_atomically(folder / f"{cell.key}.json", outcome.to_json())
@@ -75,7 +76,9 @@ def _jobs(cells: Sequence[Cell]) -> Iterator[list[Cell]]:
         yield job
 
 
-def _train(cells: list[Cell]) -> list[Result | MethodError]:
+def _train(package: str, cells: list[Cell]) -> list[Result | MethodError]:
+    if package != package_digest():
+        raise BenchError("A worker's copy of rca_fab_bench differs from the one that started the sweep.")
     tasks = {config: _load_task(config) for config in dict.fromkeys(cell.config for cell in cells)}
     return _outcomes(
         [

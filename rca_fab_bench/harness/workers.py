@@ -1,12 +1,15 @@
 """Independent jobs, run in this process, in local processes or on a Dask cluster."""
 
 import concurrent.futures
+import functools
+import multiprocessing
 import os
 import pickle
 import signal
 import sys
 import threading
 import time
+import uuid
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -24,9 +27,9 @@ SECONDS_WORTH_PROCESSES = 8.0
 MOST_DEFAULT_WORKERS = 8
 MOST_DEATHS = 3
 CONNECT_SECONDS = 5
+IDLE_SECONDS = 30
 
-# Runs seed the process's global generators, so the threads of one Dask worker must take turns.
-_one_at_a_time = threading.Lock()
+_DIED = f"A worker process died {MOST_DEATHS} times in a row. If it ran out of memory, use fewer workers."
 
 
 def completed(
@@ -81,12 +84,7 @@ def _in_processes(waiting: dict[int, bytes], workers: int) -> Iterator[tuple[int
 
     deaths = 0
     while waiting:
-        pool = loky.ProcessPoolExecutor(
-            min(workers, len(waiting)),
-            initializer=_start_process,
-            initargs=(os.getpid(),),
-            env=dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1"),
-        )
+        pool = _pool(min(workers, len(waiting)))
         try:
             futures = {pool.submit(_carry_out, job, __version__): place for place, job in waiting.items()}
             for future in concurrent.futures.as_completed(futures):
@@ -97,12 +95,21 @@ def _in_processes(waiting: dict[int, bytes], workers: int) -> Iterator[tuple[int
         except loky.BrokenProcessPool as error:
             deaths += 1
             if deaths == MOST_DEATHS:
-                raise BenchError(
-                    f"A worker process died {MOST_DEATHS} times in a row. "
-                    "If it ran out of memory, ask for fewer workers."
-                ) from error
+                raise BenchError(_DIED) from error
         finally:
             pool.shutdown(kill_workers=True)
+
+
+def _pool(workers: int) -> Any:
+    import loky
+
+    return loky.ProcessPoolExecutor(
+        workers,
+        timeout=IDLE_SECONDS,
+        initializer=_start_process,
+        initargs=(os.getpid(),),
+        env=dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1"),
+    )
 
 
 def _start_process(parent: int) -> None:
@@ -125,12 +132,13 @@ def _on_cluster(
     if not waiting:
         return
     distributed = import_extra("distributed", "dask")
+    version, caller = __version__, uuid.uuid4().hex
 
     # A nested function travels by value, so the scheduler does not need this package.
-    def rca_fab_bench_job(job: bytes, version: str) -> bytes:
-        from rca_fab_bench.harness.workers import _carry_out
+    def rca_fab_bench_job(job: bytes) -> bytes:
+        from rca_fab_bench.harness.workers import _beside_dask
 
-        return _carry_out(job, version)
+        return _beside_dask(job, version, caller)
 
     jobs = _packed(function, waiting)
     try:
@@ -140,7 +148,7 @@ def _on_cluster(
     with client:
         if not client.nthreads():
             print(f"The scheduler at {address} has no workers yet. Waiting for one.", file=sys.stderr)
-        submitted = client.map(rca_fab_bench_job, list(jobs.values()), version=__version__, pure=False)
+        submitted = client.map(rca_fab_bench_job, list(jobs.values()), pure=False)
         positions = {future.key: position for future, position in zip(submitted, jobs, strict=True)}
         for future in distributed.as_completed(submitted, loop=client.loop):
             try:
@@ -157,6 +165,26 @@ def _on_cluster(
             yield positions[future.key], pickle.loads(outcome)
 
 
+def _beside_dask(job: bytes, version: str, caller: str) -> bytes:
+    """Carry out a job in a child of this Dask worker, whose own threads draw from the generators that a run seeds."""
+    import loky
+
+    multiprocessing.current_process().daemon = False  # or it could have no children; ours end with it anyway
+    for _ in range(MOST_DEATHS):
+        child = _child(caller, threading.get_ident())
+        try:
+            return child.submit(_carry_out, job, version).result()
+        except loky.BrokenProcessPool:
+            _child.cache_clear()
+    raise BenchError(_DIED)
+
+
+@functools.lru_cache(maxsize=256)
+def _child(caller: str, thread: int) -> Any:
+    """A process for each thread, and new ones for each call of `completed`, as modules may have been edited since."""
+    return _pool(1)
+
+
 def _packed(function: Callable[[Job], Any], waiting: dict[int, Job]) -> dict[int, bytes]:
     """Jobs as bytes. One that then fails to load is an error in that job, and not a broken worker."""
     try:
@@ -168,6 +196,5 @@ def _packed(function: Callable[[Job], Any], waiting: dict[int, Job]) -> dict[int
 def _carry_out(packed: bytes, version: str) -> bytes:
     if version != __version__:
         raise BenchError(f"A worker has rca_fab_bench {__version__}, but the job comes from {version}.")
-    with _one_at_a_time:
-        function, job = pickle.loads(packed)
-        return cloudpickle.dumps(function(job))
+    function, job = pickle.loads(packed)
+    return cloudpickle.dumps(function(job))
