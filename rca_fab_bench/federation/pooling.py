@@ -14,7 +14,9 @@ def holds_records(batch: Batch, block: Block) -> bool:
     roster, client = batch.roster(), int(block.units[0])
     size = roster.sizes[client]
     if size >= FEWEST_RECORDS and size in _lengths(block.layout):
-        explained = {roster.x.shape[1], len(roster.label_names), *_lengths(batch.call.layout)}
+        width = roster.x.shape[1]
+        triangle = width * (width + 1) // 2  # of a Gram matrix
+        explained = {width, triangle, len(roster.label_names), *_lengths(batch.call.layout)}
         if size not in explained:
             return True
     blobs = [

@@ -125,10 +125,18 @@ class Federation(Party):
         """The model that `function` returns at each client. Nothing is sent back."""
         return LocalModels(self._ask(self._call("local", function, broadcast, settings)))
 
-    def noise_std(self, noise_multiplier: float, clip: float, **mechanism: Any) -> float:
-        """The noise per coordinate of a `private_mean` with these arguments and the default weights."""
+    def noise_std(
+        self,
+        noise_multiplier: float,
+        clip: float,
+        *,
+        client_weights: Sequence[float] | None = None,
+        **mechanism: Any,
+    ) -> float:
+        """The noise per coordinate of a `private_mean` with these arguments."""
         gaussian = Gaussian(noise_multiplier, **mechanism)
-        return noise_std(gaussian, clip, unit_weights(self.sizes, None, gaussian.unit, gaussian.sample_rate))
+        weights = unit_weights(self.sizes, client_weights, gaussian.unit, gaussian.sample_rate)
+        return noise_std(gaussian, clip, weights)
 
     def _call(
         self,
