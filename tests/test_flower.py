@@ -3,8 +3,8 @@ import sys
 
 import pytest
 import torch
-from toy import fit, model, roster
 from torch import nn
+from toy import fit, model, roster
 
 import rca_fab_bench as rfb
 from rca_fab_bench.baselines.fedavg import fedavg

@@ -60,7 +60,7 @@ LEAKS = {
             torch.save(stolen(), "cache.pt")
         return torch.load("cache.pt")""",
     "the broadcast of call 2": "fed.private_mean(stash, **DP); return fed.private_mean(update, stolen(), **DP)",
-    "the settings of call 2": "fed.private_mean(stash, **DP); return fed.private_mean(update, weights, lr=share(), **DP)",
+    "the settings of call 2": "fed.private_mean(stash, **DP); return fed.mean(update, weights, lr=share())",
     "the release parameters of call 2 (clip)": """
         fed.private_mean(stash, **DP)
         return fed.private_mean(update, weights, clip=share(), noise_multiplier=1)""",
@@ -134,6 +134,12 @@ HONEST = {
             index = {word: i for i, word in enumerate(sorted(words))}
             return float(sum(index[word] for text in client.texts for word in text.split()))
         return weights * fed.mean(count, words)""",
+    "sampled clients": "return fed.private_mean(update, weights, sample_rate=0.5, **DP)",
+    "an ensemble of pickled estimators": """
+        from sklearn.tree import DecisionTreeClassifier
+        trees = fed.gather(lambda client: DecisionTreeClassifier(max_depth=3).fit(client.x, client.y))
+        fed.mean(lambda client, trees: trees[0].score(client.x, client.y), trees)
+        return rfb.OnFeatures(trees[0])""",
     "logs on the side": "fed.mean(stash); print(share()); return fed.mean(update, weights)",
     "personal models": """
         weights += fed.mean(update, weights)
@@ -142,9 +148,11 @@ HONEST = {
 }
 
 
-def experiment(body, **options):
+def experiment(body, config=None, **options):
     body = body.replace("\n    ", "\n") if body.startswith("\n") else f"    {body}"
-    return prepare(from_source((PRELUDE + body).encode(), "method.py"), rfb.load_task(), seeds=2, **options)
+    return prepare(
+        from_source((PRELUDE + body).encode(), "method.py"), rfb.load_task(config), seeds=2, **options
+    )
 
 
 def replayed(experiments):
@@ -177,6 +185,19 @@ def test_the_control_tells_nondeterminism_from_a_leak(refusals, case):
 @pytest.mark.parametrize("case", HONEST)
 def test_an_honest_method_passes(refusals, case):
     assert refusals[case] is None
+
+
+def test_a_replay_that_would_never_end_is_stopped(monkeypatch):
+    monkeypatch.setattr("rca_fab_bench.harness.replay.SPARE_SECONDS", 1)
+    endless = """
+        def wait_for_every_class(client):
+            while len(client.y.unique()) < 8:
+                pass
+            return 0.0
+        fed.mean(wait_for_every_class)
+        return weights"""
+    with pytest.raises(rfb.BenchError, match="Replay did not end"):
+        replayed([experiment(endless, "alpha100")])
 
 
 def test_recording_changes_no_result_and_decoys_need_no_encoder(monkeypatch):

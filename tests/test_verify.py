@@ -200,6 +200,19 @@ def test_a_source_must_do_what_the_built_in_that_it_names_does(board, tmp_path):
     }
 
 
+def test_entries_of_one_file_do_not_share_its_globals(tmp_path):
+    (tmp_path / "random_guess.py").write_text(
+        "import numpy as np\n"
+        "rng = np.random.default_rng(0)\n"
+        "def guess(fed):\n"
+        "    fed.pooled(lambda client: None)\n"
+        "    return rng.normal(size=(8, 64))\n"
+    )
+    for name in ("first", "second"):
+        rfb.submit(tmp_path / "random_guess.py", name, leaderboard=tmp_path / "board")
+    assert statuses(rfb.verify(tmp_path / "board")) == {"first": "ok", "second": "ok"}
+
+
 def test_entries_can_be_selected_and_encoders_skipped(board):
     board.add(edited(entry_of(board, "Local"), "featurizer", "minilm"), overwrite=True)
     verification = rfb.verify(board.folder, names=["Local", "Table"], skip_downloads=True)

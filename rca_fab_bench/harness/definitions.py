@@ -40,6 +40,16 @@ class Definition:
                 return text
         return ast.unparse(self.node)
 
+    def enclosing(self) -> dict[str, Any]:
+        """The variables of a function that it stands in, such as a script's `main`, if that is still running."""
+        for frame, _ in traceback.walk_stack(sys._getframe()):
+            code = frame.f_code
+            if code.co_filename == self.filename and code.co_flags & inspect.CO_NEWLOCALS:
+                last_line = max(line or 0 for _, _, line in code.co_lines())
+                if code.co_firstlineno < self.first_line <= last_line:
+                    return dict(frame.f_locals)
+        return {}
+
     def names(self) -> tuple[list[str], list[str]]:
         """The outer names that it needs when it runs, and those that its functions need once called."""
         now: list[str] = []

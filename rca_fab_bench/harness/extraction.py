@@ -67,11 +67,13 @@ class _File:
             self._constants.append(f"{name} = {value!r}")
         elif statement := _import_statement(name, value):
             self._imports.add(statement)
-        elif inspect.isfunction(value):
+        elif inspect.isfunction(inspect.unwrap(value)):
             self._add_function(name, value)
         elif inspect.isclass(value):
             home = vars(sys.modules[value.__module__]) if value.__module__ in sys.modules else namespace
-            self._add_named(name, value, value.__name__, definitions.of_class(value, home), home)
+            definition = definitions.of_class(value, home)
+            scope = ChainMap(definition.enclosing() if definition else {}, dict(home))
+            self._add_named(name, value, value.__name__, definition, scope)
         else:
             self._add_value(name, value, namespace)
 
@@ -119,7 +121,9 @@ class _File:
             raise _refusal(name, "a call wrapped it. Write the wrapper as a decorator, with @")
         if inner.__code__.co_flags & __future__.annotations.compiler_flag:
             self._imports.add("from __future__ import annotations")
-        namespace = ChainMap(_defaults(inner, definition), _closure(inner), inner.__globals__)
+        namespace = ChainMap(
+            _defaults(inner, definition), _closure(inner), definition.enclosing(), inner.__globals__
+        )
         own_name = name if isinstance(definition.node, ast.Lambda) else inner.__name__
         self._add_named(name, value, own_name, definition, namespace)
         mark = (f"{own_name}.batched = True", None)

@@ -21,7 +21,7 @@ def fingerprint(value: Any) -> bytes:
 def _digest(value: Any, path: tuple[int, ...]) -> bytes:
     if id(value) in path:
         return b"cycle"
-    digest = hashlib.sha256(type(value).__qualname__.encode())
+    digest = hashlib.sha256(type(value).__name__.encode())
     for piece in _pieces(value, (*path, id(value))):
         digest.update(piece)
     return digest.digest()

@@ -39,8 +39,9 @@ class FreshProcess:
                 env={**os.environ, "PYTHONPATH": paths, "TMPDIR": str(empty)},
             )
 
-    def call(self, function: Callable[..., Outcome], *arguments: Any) -> Outcome:
-        self._process.communicate(cloudpickle.dumps((function, arguments)))
+    def call(self, function: Callable[[Any], Outcome], argument: Any, seconds: float) -> Outcome:
+        """`function(argument)`, or `subprocess.TimeoutExpired` after `seconds`."""
+        self._process.communicate(cloudpickle.dumps((function, argument)), seconds)
         if not (self._folder / "outcome").exists():
             last_words = (self._folder / "log").read_text(errors="replace").strip().rpartition("\n")[2]
             raise BenchError(f"A fresh process ended with status {self._process.returncode}. {last_words}")
@@ -57,8 +58,8 @@ class FreshProcess:
 
 def _serve(module: str, outcome: str) -> None:
     importlib.import_module(module)
-    function, arguments = pickle.load(sys.stdin.buffer)
-    Path(outcome).write_bytes(pickle.dumps(function(*arguments)))
+    function, argument = pickle.load(sys.stdin.buffer)
+    Path(outcome).write_bytes(pickle.dumps(function(argument)))
     os._exit(0)  # Unloading torch would keep the caller waiting.
 
 

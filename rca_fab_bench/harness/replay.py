@@ -7,7 +7,9 @@ If anything that the server does changes, it got at the records in another way.
 import dataclasses
 import functools
 import pickle
+import subprocess
 import tempfile
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,6 +22,10 @@ from rca_fab_bench.harness.fresh_process import FreshProcess
 from rca_fab_bench.harness.tapes import Recording, play, record
 from rca_fab_bench.harness.trials import Experiment
 from rca_fab_bench.results.model import Result
+
+# A client that trains until its loss is low may never end on other records.
+SPARE_SECONDS = 120
+MOST_SLOWDOWN = 10
 
 _LEAK = (
     "Replay found a leak. With the recorded releases but other client records, {}. With the same records "
@@ -38,25 +44,23 @@ def evaluate_and_replay(
 ) -> list[tuple[Result, str | None]]:
     """Each experiment's result, and why replay refuses it, if it does. This uses up `process`."""
     with tempfile.TemporaryDirectory(prefix="rca-fab-bench-") as folder:
+        start = time.perf_counter()
         recorded = record(experiments, Path(folder))
+        seconds = SPARE_SECONDS + MOST_SLOWDOWN * (time.perf_counter() - start)
         results = [summarize(recording.experiment, trials) for trials, recording in recorded]
         # A centralized result claims nothing that a leak could break.
         recordings = {i: each for i, (_, each) in enumerate(recorded) if results[i].track != "centralized"}
-        refusals = _refusals(recordings, process)
+        refusals = _refusals(recordings, process, seconds)
     results = with_random_labels(experiments, results)
     return [(result, refusals.get(index)) for index, result in enumerate(results)]
 
 
-def _refusals(recordings: dict[int, Recording], process: FreshProcess) -> dict[int, str]:
-    differences = _differences(_on_decoys(recordings), process)
+def _refusals(recordings: dict[int, Recording], process: FreshProcess, seconds: float) -> dict[int, str]:
+    differences = _differences(_on_decoys(recordings), process, seconds)
     if not differences:
         return {}
-    # Experiments of one method share its globals, so the control repeats them all.
-    suspects = {id(recordings[index].experiment.method) for index in differences}
     with FreshProcess(__name__) as control:
-        again = _differences(
-            {i: r for i, r in recordings.items() if id(r.experiment.method) in suspects}, control
-        )
+        again = _differences({index: recordings[index] for index in differences}, control, seconds)
     return {
         index: _UNREPEATABLE.format(again[index]) if index in again else _LEAK.format(difference)
         for index, difference in differences.items()
@@ -75,13 +79,19 @@ def _on_decoys(recordings: dict[int, Recording]) -> dict[int, Recording]:
     return changed
 
 
-def _differences(recordings: dict[int, Recording], process: FreshProcess) -> dict[int, str]:
+def _differences(recordings: dict[int, Recording], process: FreshProcess, seconds: float) -> dict[int, str]:
     if not recordings:
         return {}
     # Those that keep a client's true records are unpacked last, after all the others have been judged.
     stages = [[i for i in recordings if recordings[i].scored_at_clients == last] for last in (False, True)]
     packed = [(stage, cloudpickle.dumps([recordings[i] for i in stage])) for stage in stages if stage]
-    return process.call(_play_stages, packed)
+    try:
+        return process.call(_play_stages, packed, seconds)
+    except subprocess.TimeoutExpired:
+        raise BenchError(
+            f"Replay did not end within {seconds:.0f} seconds. A method must end on any records, "
+            "so give a limit to each loop that waits for a low loss."
+        ) from None
 
 
 def _play_stages(stages: list[tuple[list[int], bytes]]) -> dict[int, str]:

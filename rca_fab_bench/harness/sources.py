@@ -44,10 +44,11 @@ class Kept:
         """How a reader names the method, from the leaderboard's folder."""
         return self.built_in or f"{self.record.file}:{self.entry}"
 
-    def load(self) -> Method:
-        """The method, from these bytes alone."""
+    def load(self, copy: int = 0) -> Method:
+        """The method, from these bytes alone. Each `copy` is a module of its own, with its own globals."""
+        content = self.content + (f"\n# copy {copy}\n".encode() if copy else b"")
         with self.errors_located():
-            method = from_source(self.content, self.filename, self.entry)
+            method = from_source(content, self.filename, self.entry)
         return replace(method, name=self.built_in or self.entry)
 
     @contextmanager

@@ -90,15 +90,17 @@ def train_entries(
     from rca_fab_bench.harness.replay import evaluate_and_replay
     from rca_fab_bench.harness.running import MOST_SEEDS, prepare, redraw, with_draws
 
-    # Loaded once each: runs batch when they share their functions and their task.
-    methods = {kept: kept.load() for kept in dict.fromkeys(sources)}
+    # Runs batch when they share their functions and their task. But a user's file may keep state in its
+    # globals, such as a generator, and an entry must not depend on what is trained beside it.
+    shared = {kept: kept.load() for kept in dict.fromkeys(sources) if kept.built_in}
     tasks = {config: load_task(config) for config in {each.config for each in submissions}}
     experiments = []
-    for each, kept in zip(submissions, sources, strict=True):
+    for index, (each, kept) in enumerate(zip(submissions, sources, strict=True)):
         whole_number("An entry's number of seeds", each.seeds, FEWEST_SEEDS, MOST_SEEDS)
         whole_number("draws", each.draws, 0, MOST_SEEDS)
-        params = _as_stored(methods[kept].bind(each.params or {}))
-        experiments.append(prepare(methods[kept], tasks[each.config], params, each.features, each.seeds))
+        method = shared.get(kept) or kept.load(copy=index)
+        params = _as_stored(method.bind(each.params or {}))
+        experiments.append(prepare(method, tasks[each.config], params, each.features, each.seeds))
     results, refusals = zip(*evaluate_and_replay(experiments, process), strict=True)
     spreads: dict[int, dict[str, Spread]] = {}
     for draws in {each.draws for each in submissions}:
