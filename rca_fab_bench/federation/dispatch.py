@@ -22,6 +22,8 @@ from rca_fab_bench.privacy.mechanism import Outer, Part
 
 # The elements that one block may hold: enough to hide vmap's overhead, few enough to stay in cache.
 BLOCK_ELEMENTS = 2_000_000
+# From this size, copying a broadcast for every record costs more than the function, so records share one copy.
+SHARED_ELEMENTS = 2_000
 
 Indices = NDArray[np.int64]
 
@@ -57,10 +59,14 @@ class Batch:
     def keys(self, purpose: str) -> randomness.Keys:
         return np.array([world[0].key(purpose) for world in self.runs], np.uint64)
 
-    def unit_elements(self, records: int, message: int | None = None) -> int:
+    @property
+    def broadcast_elements(self) -> int:
+        return sum(tensor.numel() for tensor in self.call.tensors)
+
+    def unit_elements(self, records: int, message: int | None = None, shared: bool = False) -> int:
         """The elements that one unit needs in one world. A message of unknown size is taken for a Gram matrix."""
         width = self.roster().x.shape[1]
-        broadcast = sum(tensor.numel() for tensor in self.call.tensors)
+        broadcast = 0 if shared else self.broadcast_elements
         return records * width + len(self.runs[0]) * max(broadcast, width**2 if message is None else message)
 
 
@@ -83,11 +89,18 @@ def blocks(batch: Batch, units: Indices) -> Iterator[Block]:
         return
     sizes = np.ones_like(units) if batch.per_record else np.array(batch.roster().sizes)[units]
     message = None
+    shared = batch.per_record and len(batch.runs) == 1 and batch.broadcast_elements >= SHARED_ELEMENTS
     for size in sorted(set(sizes.tolist())):
         cohort = units[sizes == size]
         while len(cohort):
-            count = max(1, BLOCK_ELEMENTS // (len(batch.runs) * batch.unit_elements(size, message)))
-            block = _vmapped_block(batch, cohort[:count], size)
+            count = max(1, BLOCK_ELEMENTS // (len(batch.runs) * batch.unit_elements(size, message, shared)))
+            try:
+                block = _vmapped_block(batch, cohort[:count], size, shared)
+            except RuntimeError:
+                if not shared:
+                    raise
+                shared = False  # vmap refuses to write a record's values into a shared tensor in place.
+                continue
             message = sum(tensor.shape[3:].numel() for tensor in _factors(block.parts))
             cohort = cohort[count:]
             yield block
@@ -120,7 +133,7 @@ def _plain_block(batch: Batch, units: Indices, keys: randomness.Keys) -> Block:
     return Block(units, layout, _map(lambda t: t.to(x.device, copy=True)[None, None, None], parts), usage)
 
 
-def _vmapped_block(batch: Batch, units: Indices, size: int) -> Block:
+def _vmapped_block(batch: Batch, units: Indices, size: int, shared: bool) -> Block:
     roster, usage = batch.roster(), Usage()
     worlds, settings, device = len(batch.runs), len(batch.runs[0]), roster.x.device
     keys = randomness.bits_at(batch.keys("client")[:, None], units).ravel()
@@ -148,7 +161,10 @@ def _vmapped_block(batch: Batch, units: Indices, size: int) -> Block:
         return grid.contiguous().view(worlds * len(units), *([settings] if settings > 1 else []), *shape)
 
     calls = [call for world in batch.calls for call in world]
-    broadcast = [spread(same, worlds, 1, settings) for same in zip(*(c.tensors for c in calls), strict=True)]
+    broadcast = [
+        torch.stack(same).squeeze(0) if shared else spread(same, worlds, 1, settings)
+        for same in zip(*(c.tensors for c in calls), strict=True)
+    ]
     owners = [_state_key(batch, unit) for unit in units.tolist()] if stateful else []
     names = batch.runs[0][0].states.get(owners[0], ()) if owners else ()
     state = {
@@ -168,7 +184,8 @@ def _vmapped_block(batch: Batch, units: Indices, size: int) -> Block:
         return for_all(torch.empty(settings), tensors, state)
 
     with _without_global_generators():
-        parts, state, _ = torch.vmap(for_unit)(rows, indices, *_records(batch, units, size), broadcast, state)
+        for_units = torch.vmap(for_unit, (0, 0, 0, 0, None, 0) if shared else 0)
+        parts, state, _ = for_units(rows, indices, *_records(batch, units, size), broadcast, state)
 
     def grid(tensor: Tensor) -> Tensor:
         return tensor.reshape(worlds, len(units), settings, *tensor.shape[1 + (settings > 1) :])
