@@ -16,7 +16,7 @@ from rca_fab_bench.harness import sweep as training
 from rca_fab_bench.harness.code_digest import digest_of
 from rca_fab_bench.harness.grid import grid
 from rca_fab_bench.reports.sweep_plot import MOST_LINES, plot
-from rca_fab_bench.reports.sweep_table import summary
+from rca_fab_bench.reports.sweep_table import points, summary
 
 CONSTANT = """
 import torch
@@ -257,6 +257,16 @@ def test_the_plot_and_summary_show_the_mean_over_draws():
     assert list(flat.get_ydata()) == pytest.approx([level, level])
     assert (list(curve.get_xdata()), list(curve.get_ydata())) == ([1, 8], pytest.approx(list(means)))
     assert f"{means[8]:.1f} [" in summary(frame)
+
+
+def test_an_interval_over_draws_includes_the_noise_that_they_share():
+    def guess(fed):
+        return fed.normal(fed.n_classes, fed.n_features)
+
+    [point] = points(frame := sweep(guess, draws=3, seeds=4))
+    assert frame["test_id_accuracy"].nunique() == 1
+    low, high = rfb.run(guess, seeds=4).scores["test_id"].accuracy.ci95
+    assert low < high and point.interval("test_id") == pytest.approx((max(0, low), high))
 
 
 def test_text_values_stay_text_and_many_lines_are_cut_to_the_best(folder):

@@ -37,6 +37,9 @@ def test_long_work_moves_to_other_processes(monkeypatch):
     found = pids([0.02] * 6)
     assert sorted(found) == list(range(6))
     assert found[0] == os.getpid() != found[5]
+    assert set(pids([0.02] * 6, job_gigabytes=3).values()) == {os.getpid()}
+    cannot_travel = [threading.Lock()] * 6
+    assert len(list(completed(lambda _: time.sleep(0.02), cannot_travel))) == 6
 
 
 def test_a_killed_process_loses_nothing(tmp_path):

@@ -20,6 +20,7 @@ from rca_fab_bench.results.stored import read_results
 FEWEST_JOB_RUNS = 32
 MOST_JOB_CLIENT_RUNS = 10_000
 MOST_JOB_CLIENTS = 300
+GIGABYTES_A_CLIENT = 1.4e-4  # its records and their vocabulary features
 
 # Consecutive jobs often share a draw, and a large one takes seconds to generate and featurize.
 _load_task = functools.lru_cache(maxsize=1)(load_task)
@@ -40,8 +41,12 @@ def train_cells(
     """Train cells and store each in `folder` as it finishes. One whose method fails does not stop the others."""
     folder.mkdir(parents=True, exist_ok=True)
     jobs, train = list(_jobs(cells)), functools.partial(_train, package_digest())
+    clients = max((draw_parameters(job[0].config).clients for job in jobs), default=0)
+    finished = completed(
+        train, jobs, workers=workers, scheduler=scheduler, job_gigabytes=clients * GIGABYTES_A_CLIENT
+    )
     try:
-        for position, outcomes in completed(train, jobs, workers=workers, scheduler=scheduler):
+        for position, outcomes in finished:
             for cell, outcome in zip(jobs[position], outcomes, strict=True):
                 if isinstance(outcome, Result):
                     write_atomically(folder / f"{cell.key}.json", outcome.to_json())

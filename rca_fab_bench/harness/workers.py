@@ -1,6 +1,7 @@
 """Independent jobs, run in this process, in local processes or on a Dask cluster."""
 
 import concurrent.futures
+import contextlib
 import functools
 import multiprocessing
 import os
@@ -23,8 +24,9 @@ Outcome = TypeVar("Outcome")
 
 # A new process spends seconds on importing torch, so less work than this is done sooner without one.
 SECONDS_WORTH_PROCESSES = 8.0
-# Each process holds its own torch and data, so taking every core of a large machine could exhaust its memory.
-MOST_DEFAULT_WORKERS = 8
+# Each process holds its own torch and data, so by default there are no more than fit in this much memory.
+DEFAULT_GIGABYTES = 4.0
+PROCESS_GIGABYTES = 0.44
 MOST_DEATHS = 3
 CONNECT_SECONDS = 5
 IDLE_SECONDS = 30
@@ -38,18 +40,25 @@ def completed(
     *,
     workers: int | None = None,
     scheduler: str | None = None,
+    job_gigabytes: float = 0.0,
 ) -> Iterator[tuple[int, Outcome]]:
     """`(position, function(job))` for each job, as it finishes. The first error stops the rest and is raised.
 
-    By default jobs run here until it is clear that starting processes will pay. `workers` fixes the number
-    of processes, and with 1 everything runs here. `scheduler` is the address of a Dask cluster to use instead.
-    The job of a worker that dies is run again, so `function` must be safe to repeat.
+    By default jobs run here until it is clear that starting processes will pay, and `job_gigabytes` of data in
+    each make those fewer. `workers` fixes their number, and with 1 everything runs here. `scheduler` is the address
+    of a Dask cluster to use instead. The job of a worker that dies is run again, so it must be safe to repeat.
     """
     check_workers(workers, scheduler)
     waiting = dict(enumerate(jobs))
     if scheduler is not None:
         return _on_cluster(function, waiting, scheduler)
-    return _on_this_machine(function, waiting, workers)
+    if workers is None:
+        return _here_until_long(
+            function, waiting, int(DEFAULT_GIGABYTES / (PROCESS_GIGABYTES + job_gigabytes)) - 1
+        )
+    if min(workers, len(waiting)) > 1:
+        return _in_processes(_packed(function, waiting), workers)
+    return ((position, function(job)) for position, job in waiting.items())
 
 
 def check_workers(workers: int | None, scheduler: str | None) -> None:
@@ -59,20 +68,22 @@ def check_workers(workers: int | None, scheduler: str | None) -> None:
         raise BenchError(f"workers must be a whole number from 1 up, not {workers!r}.")
 
 
-def _on_this_machine(
-    function: Callable[[Job], Outcome], waiting: dict[int, Job], workers: int | None
+def _here_until_long(
+    function: Callable[[Job], Outcome], waiting: dict[int, Job], most_workers: int
 ) -> Iterator[tuple[int, Outcome]]:
     spent = 0.0
     for position in list(waiting):
         # Jobs may grow, so time already spent counts as evidence too. The first job pays for imports.
         expected = spent * max(1, len(waiting) / (position + 1))
-        if workers is None and expected > SECONDS_WORTH_PROCESSES and (position > 1 or spent > 2):
+        if most_workers > 1 and expected > SECONDS_WORTH_PROCESSES and (position > 1 or spent > 2):
             import loky
 
-            workers = min(loky.cpu_count(), MOST_DEFAULT_WORKERS)
-        if min(workers or 1, len(waiting)) > 1:
-            yield from _in_processes(_packed(function, waiting), workers or 1)
-            return
+            workers, most_workers, packed = min(loky.cpu_count(), most_workers, len(waiting)), 1, None
+            with contextlib.suppress(BenchError):  # Work that cannot travel stays here.
+                packed = _packed(function, waiting) if workers > 1 else None
+            if packed:
+                yield from _in_processes(packed, workers)
+                return
         start = time.perf_counter()
         outcome = function(waiting.pop(position))
         spent += time.perf_counter() - start

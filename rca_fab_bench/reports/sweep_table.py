@@ -1,5 +1,6 @@
 """A sweep as a tidy table, a row a cell, and as a summary with the draws of the data averaged."""
 
+import math
 import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -37,11 +38,16 @@ class Point:
         return statistics.fmean(row[f"{test}_accuracy"] for row in self.rows)
 
     def interval(self, test: str) -> tuple[float, float] | None:
-        """The accuracy's 95% t-interval over draws or, with one draw, over seeds."""
-        if len(self.rows) > 1:
-            return t_interval([row[f"{test}_accuracy"] for row in self.rows])
-        low, high = (self.rows[0][f"{test}_accuracy_seeds_{end}"] for end in ("low", "high"))
-        return None if low is None else (low, high)
+        """The accuracy's 95% interval: the t-intervals over draws and over seeds, added in quadrature.
+
+        All draws use the same seeds, and so the same privacy noise, which their spread alone would leave out.
+        """
+        mean, over_draws = self.accuracy(test), t_interval([row[f"{test}_accuracy"] for row in self.rows])
+        ends = [over_draws[1] if over_draws else None, self.mean(f"{test}_accuracy_seeds_high")]
+        if ends == [None, None]:
+            return None
+        half = math.hypot(*(end - mean for end in ends if end is not None))
+        return max(0.0, mean - half), min(1.0, mean + half)
 
 
 def table(results: Mapping[Cell, Result]) -> pd.DataFrame:
@@ -100,9 +106,9 @@ def summary(frame: pd.DataFrame) -> str:
 
 def uncertainty(found: list[Point]) -> str:
     draws, seeds = max(len(point.rows) for point in found), found[0].rows[0]["seeds"]
-    if draws > 1:
-        return f"with 95% intervals over {draws:,} draws of the data"
-    return f"with 95% intervals over {seeds:,} seeds" if seeds > 1 else "from one seed"
+    counts = {"draws of the data": draws, "seeds": seeds}
+    sources = " and ".join(f"{count:,} {name}" for name, count in counts.items() if count > 1)
+    return f"with 95% intervals over {sources}" if sources else "from one seed"
 
 
 def axis_name(axis: str) -> str:
