@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import os
 import sys
 from pathlib import Path
 
@@ -19,9 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     test.add_argument(
         "--repeats",
         type=int,
-        default=1,
         metavar="N",
-        help="rounds of five-fold cross-validation (default: 1)",
+        help="rounds of five-fold cross-validation (default: 1, or 2 up to 1,000 records)",
     )
     test.add_argument(
         "--seed", type=int, default=0, metavar="S", help="the seed of splits and training (default: 0)"
@@ -53,7 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=float,
         action="append",
         metavar="E",
-        help="a privacy budget; repeat it (default: 0.5 1 3 8 30)",
+        help="a privacy budget; repeat it (default: 1, 3, 8 and 30)",
     )
     training.add_argument("--features", metavar="NAME", help=options.FEATURES_HELP % {"default": "hashed"})
     training.add_argument(
@@ -68,6 +68,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> None:
     from rca_fab_bench.reports.comparison import EPSILONS, FILES, compare
 
+    # With torch's large matrices in huge pages, far less time goes on page faults.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     with contextlib.redirect_stdout(sys.stderr):  # A method's own printing is progress, not output.
         comparison = compare(
             args.file,

@@ -6,7 +6,6 @@ from collections.abc import Callable
 import numpy as np
 
 from rca_fab_bench.errors import BenchError
-from rca_fab_bench.features.registry import Featurizer
 from rca_fab_bench.harness.arms import Learner, Trainer
 from rca_fab_bench.harness.findings import Data, Findings, MethodScores, Protocol, Site
 from rca_fab_bench.harness.lineup import Lineup
@@ -22,16 +21,20 @@ def run_comparison(
     records: Records,
     plan: Plan,
     lineup: Lineup,
-    features: Featurizer,
     seed: int,
     say: Callable[[str], object],
 ) -> Findings:
     """Train every arm and score it. `say` is told each stage."""
-    say(f"Featurizing {len(records):,} records ({features.name})")
-    trainer = Trainer(records, share(features, records.texts), seed)
+    say(f"Featurizing {len(records):,} records ({lineup.features.name})")
+    shared = {each: share(each, records.texts) for each in {lineup.features, lineup.private_features}}
+    trainer = Trainer(records, shared[lineup.features], seed)
     floor, first, holdouts = lineup.floor, lineup.open[0], held_out_sites(records, plan)
     say("Training federated")
-    federated = trainer.arms([floor, *lineup.open, *lineup.private], plan, "federated")
+    federated = trainer.arms([floor, *lineup.open], plan, "federated")
+    say("Training with privacy")
+    federated |= Trainer(records, shared[lineup.private_features], seed).arms(
+        lineup.private, plan, "federated"
+    )
     for learner in lineup.private:
         if not (track := federated[learner].track).endswith("-dp"):
             raise BenchError(
@@ -42,7 +45,7 @@ def run_comparison(
     say("Training pooled")
     pooled = trainer.arms([first], plan, "pooled")[first].predictions
     say("Holding out whole sites")
-    unseen = trainer.arms(lineup.open, holdouts, "federated")
+    unseen = trainer.arms([first], holdouts, "federated")[first].predictions
 
     everyone = Scorer(records.labels, records.groups, plan.parts, plan.overlap, slice(None))
     each_site = [dataclasses.replace(everyone, rows=rows) for rows in records.site_rows]
@@ -68,7 +71,7 @@ def run_comparison(
             alone=scorer.score(own),
             federated=scorer.score(together),
             pooled=scorer.score(pooled),
-            held_out=holdout_scorer.score(unseen[first].predictions),
+            held_out=holdout_scorer.score(unseen),
             federated_minus_alone=scorer.difference(together, own),
             federated_minus_pooled=scorer.difference(together, pooled),
             federated_minus_majority=scorer.difference(together, majority),
@@ -84,7 +87,6 @@ def run_comparison(
             communication_bytes=max(ledger.bytes for ledger in arm.ledgers),
             scores=_required(everyone.score(arm.predictions), learner),
             by_site={n: s.score(arm.predictions) for n, s in zip(records.site_names, each_site, strict=True)},
-            held_out=across_sites.score(unseen[learner].predictions) if learner in unseen else None,
             minus_first=_required(everyone.difference(arm.predictions, together), learner),
             minus_alone=everyone.difference(arm.predictions, own),
             minus_majority=_required(everyone.difference(arm.predictions, majority), learner),
@@ -95,7 +97,8 @@ def run_comparison(
     return Findings(
         data=_data(records, overall.labels),
         protocol=Protocol(
-            features=features.name,
+            features=lineup.features.name,
+            private_features=lineup.private_features.name,
             splits=len(plan.splits),
             cutoff=plan.cutoff.isoformat() if plan.cutoff else None,
             site_holdouts=len(holdouts.splits),

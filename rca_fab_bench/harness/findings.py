@@ -27,6 +27,7 @@ class Protocol(Struct, kw_only=True, frozen=True):
     """`cutoff` is the first day of the test period in a split by date."""
 
     features: str
+    private_features: str
     splits: int
     cutoff: str | None
     site_holdouts: int
@@ -65,7 +66,6 @@ class MethodScores(Struct, kw_only=True, frozen=True):
     communication_bytes: int
     scores: Metrics
     by_site: dict[str, Metrics | None]
-    held_out: Metrics | None
     minus_first: Metrics
     minus_alone: Metrics | None
     minus_majority: Metrics

@@ -5,12 +5,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from rca_fab_bench.errors import BenchError
+from rca_fab_bench.features.registry import Featurizer, featurizer
 from rca_fab_bench.harness.arms import Learner
 from rca_fab_bench.harness.methods import Method, MethodLike, find_method
 
 # Ridge's statistics add up, so federating loses nothing. It is unbalanced because accuracy leads the verdict.
 OPEN_METHODS: dict[str, dict[str, Any]] = {"ridge": {"balanced": False}, "fedavg": {}}
-PRIVATE_METHODS = ("dp-ridge", "dp-centroids")
+PRIVATE_METHODS = ("dp-sgd", "dp-centroids")
+PRIVATE_METHODS_FOR_ENCODERS = ("dp-sgd", "dp-fedavg")  # dp-centroids needs features that count words.
+# Every column gets noise and costs time for each record and round, and noise drowns what rare words would add.
+PRIVATE_FEATURES = "hashed:512"
 
 
 @dataclass(frozen=True)
@@ -20,9 +24,25 @@ class Lineup:
     floor: Learner
     open: list[Learner]
     private: list[Learner]
+    features: Featurizer
+    private_features: Featurizer
 
 
-def line_up(methods: Sequence[MethodLike], params: Mapping[str, Any], epsilons: Sequence[float]) -> Lineup:
+def choose_features(name: str | None, cache: bool, sites: int) -> tuple[Featurizer, Featurizer]:
+    """The features of the open methods and of the private ones: `name` for both, if it is given."""
+    if name:
+        return (featurizer(name, cache=cache),) * 2
+    # Each site sends ridge a matrix of the width squared, so many sites get a narrower one.
+    width = 2048 if sites <= 24 else 1024 if sites <= 96 else 512
+    return featurizer(f"hashed:{width}"), featurizer(PRIVATE_FEATURES)
+
+
+def line_up(
+    methods: Sequence[MethodLike],
+    params: Mapping[str, Any],
+    epsilons: Sequence[float],
+    features: tuple[Featurizer, Featurizer],
+) -> Lineup:
     """Methods that take an `epsilon` replace the default private ones, and the rest the default open ones.
 
     Each of `params` goes to the methods that take it: those in `methods`, if there are any.
@@ -32,7 +52,8 @@ def line_up(methods: Sequence[MethodLike], params: Mapping[str, Any], epsilons: 
     given = list({(m.spec, m.source or m.function): m for m in map(find_method, methods)}.values())
     swept = [method for method in given if "epsilon" in method.parameters]
     opened = [method for method in given if method not in swept] or list(map(find_method, OPEN_METHODS))
-    swept = swept or list(map(find_method, PRIVATE_METHODS))
+    defaults = PRIVATE_METHODS_FOR_ENCODERS if features[1].kind == "encoder" else PRIVATE_METHODS
+    swept = swept or list(map(find_method, defaults))
     settable = given or [*opened, *swept]
     for name in params:
         if not any(method.accepts(name) for method in settable):
@@ -47,9 +68,5 @@ def line_up(methods: Sequence[MethodLike], params: Mapping[str, Any], epsilons: 
         Learner(find_method("majority"), {}),
         [learner(method) for method in opened],
         [learner(method, epsilon=epsilon) for method in swept for epsilon in sorted(set(epsilons))],
+        *features,
     )
-
-
-def default_features(sites: int) -> str:
-    """Hashed n-grams. Each site sends ridge a matrix of the width squared, so many sites get a narrower one."""
-    return "hashed" if sites <= 24 else "hashed:1024" if sites <= 96 else "hashed:512"

@@ -37,7 +37,7 @@ class SharedFeatures(Featurizer):
         if len(distinct) > 0.75 * self.matrix.shape[1]:
             return self
         x = self(distinct)
-        matrix = np.hstack([np.linalg.qr(x[:, :-1].T, mode="r").T, x[:, -1:]])
+        matrix = np.hstack([np.transpose(np.linalg.qr(x[:, :-1].T, mode="r")), x[:, -1:]])
         return replace(self, rows={text: row for row, text in enumerate(distinct)}, matrix=matrix)
 
 

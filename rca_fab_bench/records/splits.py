@@ -10,6 +10,8 @@ from rca_fab_bench.errors import BenchError
 from rca_fab_bench.records.own import Indices, Records
 
 FOLDS = 5
+# Up to here a second round of cross-validation is cheap, and narrower intervals are most needed.
+FEW_RECORDS = 1000
 PERIODS = 10
 # Each costs a training. With more sites than this, several are held out at a time.
 MOST_HOLDOUTS = 6
@@ -45,11 +47,11 @@ class Plan:
     cutoff: datetime.date | None = None
 
 
-def cross_validation(records: Records, repeats: int, seed: int) -> Plan:
+def cross_validation(records: Records, repeats: int | None, seed: int) -> Plan:
     """Repeated five-fold cross-validation over groups, each fold with its share of every site and label."""
     _, firsts = np.unique(records.groups, return_index=True)
     splits, parts = [], []
-    for repeat in range(repeats):
+    for repeat in range(repeats or (2 if len(records) <= FEW_RECORDS else 1)):
         ties = randomness.permutation(randomness.key(seed, "folds", repeat), len(firsts))
         order = np.lexsort((ties, records.labels[firsts], records.sites[firsts]))
         folds = (np.argsort(order) % FOLDS)[records.groups]

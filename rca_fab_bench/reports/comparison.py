@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from rca_fab_bench.errors import BenchError
-from rca_fab_bench.features.registry import featurizer
 from rca_fab_bench.files import write_atomically
 from rca_fab_bench.harness.findings import Findings
 from rca_fab_bench.records import splits
@@ -24,7 +23,7 @@ from rca_fab_bench.results.model import dump_json
 if TYPE_CHECKING:
     from rca_fab_bench.harness.methods import MethodLike
 
-EPSILONS = (0.5, 1.0, 3.0, 8.0, 30.0)
+EPSILONS = (1.0, 3.0, 8.0, 30.0)
 MOST_REPEATS = 100
 FILES = ("comparison.html", "comparison.json")
 
@@ -80,7 +79,7 @@ def compare(
     epsilons: Iterable[float] = EPSILONS,
     features: str | None = None,
     cache: bool = False,
-    repeats: int = 1,
+    repeats: int | None = None,
     seed: int = 0,
     out: Folder | None = None,
     progress: Callable[[str], object] | None = None,
@@ -95,13 +94,13 @@ def compare(
     budgets = [epsilons] if isinstance(epsilons, int | float) else list(epsilons)
     if not all(isinstance(each, numbers.Real) and 0 < float(each) < math.inf for each in budgets):
         raise BenchError(f"Each epsilon must be a finite number above 0, not {budgets}.")
-    if not (isinstance(repeats, int) and 1 <= repeats <= MOST_REPEATS):
+    if repeats is not None and not (isinstance(repeats, int) and 1 <= repeats <= MOST_REPEATS):
         raise BenchError(f"repeats must be a whole number from 1 to {MOST_REPEATS}, not {repeats!r}.")
     if not isinstance(seed, int):
         raise BenchError(f"seed must be a whole number, not {seed!r}.")
     if date is None and (cutoff or date_format):
         raise BenchError("A cutoff or a date format needs the column of dates: give --date COLUMN.")
-    if date is not None and repeats > 1:
+    if date is not None and repeats not in (None, 1):
         raise BenchError(
             "There is one split by date, so it cannot be repeated. Leave out --repeats or --date."
         )
@@ -112,12 +111,12 @@ def compare(
 
     # Only now is torch imported, so that bad input is refused at once.
     from rca_fab_bench.harness.comparing import run_comparison
-    from rca_fab_bench.harness.lineup import default_features, line_up
+    from rca_fab_bench.harness.lineup import choose_features, line_up
 
     chosen = list(methods) if isinstance(methods, Iterable) and not isinstance(methods, str) else [methods]
-    lineup = line_up(chosen, params or {}, list(map(float, budgets)))
-    mapping = featurizer(features or default_features(len(records.site_names)), cache=cache)
-    findings = run_comparison(records, plan, lineup, mapping, seed, progress or (lambda stage: None))
+    mappings = choose_features(features, cache, len(records.site_names))
+    lineup = line_up(chosen, params or {}, list(map(float, budgets)), mappings)
+    findings = run_comparison(records, plan, lineup, seed, progress or (lambda stage: None))
     comparison = Comparison(
         **msgspec.structs.asdict(findings),
         verdict=verdict.verdict(findings),
@@ -130,7 +129,9 @@ def compare(
     return comparison
 
 
-def _plan(records: Records, cutoff: str | datetime.date | None, repeats: int, seed: int) -> splits.Plan:
+def _plan(
+    records: Records, cutoff: str | datetime.date | None, repeats: int | None, seed: int
+) -> splits.Plan:
     if records.days is None:
         return splits.cross_validation(records, repeats, seed)
     try:

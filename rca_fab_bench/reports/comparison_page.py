@@ -33,7 +33,7 @@ def _site_chart(findings: Findings, metric: str) -> Markup:
     for site in findings.sites:
         if site.federated_minus_alone:
             gain = getattr(site.federated_minus_alone, metric)
-            title = f"{site.name}: {verdict.signed(gain.mean)} {wording.interval(gain.ci95)}"
+            title = "{}: {} [{}, {}]".format(site.name, *verdict.in_points(gain))
             points[gain.sign].append(Point(site.records, gain.mean, title, gain.ci95))
     return chart(
         f"{tables.METRIC_NAMES[metric]} gained by federating",

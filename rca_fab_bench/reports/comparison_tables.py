@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from rca_fab_bench.harness.findings import Findings, MethodScores
 from rca_fab_bench.reports import wording
-from rca_fab_bench.reports.verdict import UNITS, signed
+from rca_fab_bench.reports.verdict import UNITS, in_points
 from rca_fab_bench.results.resampling import Metrics
 
 METRIC_NAMES = {"accuracy": "Accuracy", "macro_f1": "Macro-F1"}
@@ -89,16 +89,13 @@ def method_table(findings: Findings) -> Table:
             Cell(method.track),
             *_both(method.scores),
             Cell("") if method is first else _difference(method.minus_first),
-            _score(method.held_out),
             Cell(wording.byte_count(method.communication_bytes)),
         ]
         for method in findings.methods
     ]
     sent = Cell(wording.byte_count(findings.pooling_bytes))
-    rows.append(
-        [Cell(f"{first.name}, pooled"), Cell("centralized"), *_both(pooled), Cell(""), Cell(""), sent]
-    )
-    header = ["Method", "Track", *METRIC_NAMES.values(), f"Against {first.name}", "Held out", "Bytes"]
+    rows.append([Cell(f"{first.name}, pooled"), Cell("centralized"), *_both(pooled), Cell(""), sent])
+    header = ["Method", "Track", *METRIC_NAMES.values(), f"Against {first.name}", "Bytes"]
     return Table("Methods and bytes", header, rows)
 
 
@@ -123,7 +120,11 @@ def privacy_table(findings: Findings) -> Table:
         f"Against {findings.methods[0].name}",
         "Bytes",
     ]
-    return Table(f"Privacy, at δ = {wording.BENCHMARK_DELTA:g}", header, rows)
+    return Table(
+        f"Privacy at δ = {wording.BENCHMARK_DELTA:g}, on {findings.protocol.private_features} features",
+        header,
+        rows,
+    )
 
 
 def skew_table(findings: Findings) -> Table:
@@ -152,4 +153,5 @@ def _difference(metrics: Metrics | None, metric: str = "accuracy") -> Cell:
     if not metrics:
         return Cell(wording.MISSING)
     value = getattr(metrics, metric)
-    return Cell(f"{'' if value.sign else '≈ '}{signed(value.mean)}", wording.interval(value.ci95), value.sign)
+    mean, low, high = in_points(value)
+    return Cell(f"{'' if value.sign else '≈ '}{mean}", f"[{low}, {high}]", value.sign)

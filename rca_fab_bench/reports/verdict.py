@@ -39,9 +39,7 @@ def notes(findings: Findings) -> list[str]:
         f"Skipped {count(number, 'row')} without a {role}." for role, number in data.skipped.items() if number
     ]
     if data.repeats:
-        lines.append(
-            f"Counted {count(data.repeats, 'repeat')} of a text, label and site as the record repeated."
-        )
+        lines.append(f"Left out {count(data.repeats, 'row')} repeating another's text, label and site.")
     for number, where in (
         (data.texts_at_several_sites, "at several sites"),
         (data.texts_with_several_labels, "with conflicting labels"),
@@ -68,6 +66,10 @@ def notes(findings: Findings) -> list[str]:
         ],
     }
     lines += [f"{heading}: {_listed(names)}." for heading, names in named.items() if names]
+    gain, protocol = findings.overall.federated_minus_alone, findings.protocol
+    open_question = gain and not gain.accuracy.sign and max(map(abs, gain.accuracy.ci95)) > 0.01
+    if open_question and not protocol.cutoff and protocol.splits < 15:
+        lines.append("More splits, such as --repeats 5, usually narrow the intervals.")
     if findings.methods[0].track in ("centralized", "local"):
         first = findings.methods[0]
         lines.append(
@@ -161,14 +163,15 @@ def _privacy(point: MethodScores) -> str:
     )
 
 
-def signed(fraction: float) -> str:
-    """A difference in percentage points."""
-    return f"{100 * fraction:+z.1f}"
+def in_points(difference: Value) -> list[str]:
+    """A difference and its interval's ends in percentage points, with enough digits to show each end's sign."""
+    digits = next((n for n in (1, 2) if all(round(100 * end, n) for end in difference.ci95)), 3)
+    return [f"{100 * each:+z.{digits}f}" for each in (difference.mean, *difference.ci95)]
 
 
 def _change(value: Value) -> str:
-    noise = "" if value.sign else ", within noise"
-    return f"{signed(value.mean)} points ({signed(value.ci95[0])} to {signed(value.ci95[1])}{noise})"
+    mean, low, high = in_points(value)
+    return f"{mean} points ({low} to {high}{'' if value.sign else ', within noise'})"
 
 
 def _records(metrics: Metrics | None) -> int:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from rca_fab_bench.results.metrics import Floats, Integers, macro_f1_from_counts
 
@@ -81,17 +82,17 @@ class Scorer:
         ]
         return Metrics(values[0], values[1], int(scored.any(0).sum()))
 
-    def _texts(self, scored: Integers) -> int:
+    def _texts(self, scored: NDArray[np.bool_]) -> int:
         return len(np.unique(self.groups[self.rows][scored.any(0)]))
 
-    def _jackknife(self, predicted: Integers, scored: Integers) -> Floats:
+    def _jackknife(self, predicted: Integers, scored: NDArray[np.bool_]) -> Floats:
         """Accuracy and macro-F1 [2, 1 + parts]: on all records, then without each part if there are several."""
         labels = np.broadcast_to(self.labels[self.rows], predicted.shape)[scored]
-        names, parts = np.unique(self.parts[: len(predicted), self.rows][scored], return_inverse=True)
+        names, parts = np.unique(self.parts[:, self.rows][scored], return_inverse=True)
         predicted = predicted[scored]
         classes = int(max(labels.max(), predicted.max())) + 1
 
-        def count(values: Integers, weights: Integers | None = None) -> Floats:
+        def count(values: Integers, weights: NDArray[np.bool_] | None = None) -> NDArray:
             each = np.bincount(parts * classes + values, weights, len(names) * classes).reshape(-1, classes)
             return np.vstack([each.sum(0), each.sum(0) - each]) if len(names) > 1 else each
 

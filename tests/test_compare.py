@@ -1,0 +1,214 @@
+"""The comparison on a user's own records, from the file to the report."""
+
+import json
+import runpy
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import Ridge
+
+import rca_fab_bench as rfb
+from rca_fab_bench.cli import main
+from rca_fab_bench.features import registry
+from rca_fab_bench.records.own import read_records
+from rca_fab_bench.records.splits import cross_validation
+
+SAMPLE = Path(__file__).parents[1] / "examples" / "own_records" / "reports.csv"
+QUICK = {"features": "hashed:256", "methods": "ridge", "epsilons": [], "repeats": 1}
+HOSTILE = "<script>alert(1)</script>\x1b[2J"
+
+
+@pytest.fixture(scope="module")
+def frame():
+    return pd.read_csv(SAMPLE)
+
+
+@pytest.fixture(scope="module")
+def quick():
+    return rfb.compare(SAMPLE, **QUICK)
+
+
+def test_the_sample_is_what_its_script_writes(frame, tmp_path):
+    runpy.run_path(str(SAMPLE.with_name("make_sample.py")))["make_sample"](tmp_path / "made.csv")
+    assert pd.read_csv(tmp_path / "made.csv").equals(frame)
+
+
+def test_every_arm_agrees_with_scikit_learn(quick):
+    records = read_records(SAMPLE)
+    x, targets = rfb.featurizer("hashed:256")(records.texts)[:, :-1], np.eye(8)[records.labels]
+
+    def right(train, test):
+        return Ridge().fit(x[train], targets[train]).predict(x[test]).argmax(1) == records.labels[test]
+
+    splits, rows = cross_validation(records, 1, 0).splits, np.arange(len(records))
+    for index, site in enumerate(quick.sites):
+        mine = records.sites == index
+        expected = {
+            "alone": [right(s.train[mine[s.train]], s.test[mine[s.test]]) for s in splits],
+            "pooled": [right(s.train, s.test[mine[s.test]]) for s in splits],
+            "held_out": [right(rows[~mine], rows[mine])],
+        }
+        for arm, hits in {**expected, "federated": expected["pooled"]}.items():
+            assert getattr(site, arm).accuracy.mean == pytest.approx(np.concatenate(hits).mean(), abs=1e-6)
+
+
+def test_floor_skew_and_bytes(quick, frame):
+    shares = pd.crosstab(
+        *(frame.drop_duplicates()[name] for name in ("Fab", "Root Cause")), normalize="index", margins=True
+    )
+    assert quick.overall.majority.accuracy.mean == pytest.approx(shares.loc["All"].max(), abs=1e-6)
+    for site in quick.sites:
+        assert site.skew == pytest.approx(
+            (shares.loc[site.name] - shares.loc["All"]).abs().sum() / 2, abs=1e-6
+        )
+    assert quick.methods[0].communication_bytes == 6 * 4 * (256 * 257 // 2 + 8 * 256)
+    assert quick.verdict[0].startswith("Federating helps")
+
+
+def test_order_case_format_and_repeats_change_no_score(quick, frame, tmp_path):
+    import datasets
+
+    shuffled = frame.sample(frac=1, random_state=0)
+    shuffled.to_excel(tmp_path / "reports.xlsx", index=False, startrow=2)
+    for source in (shuffled, tmp_path / "reports.xlsx", datasets.Dataset.from_pandas(shuffled)):
+        assert rfb.compare(source, **QUICK).to_json() == quick.to_json()
+    shouted = rfb.compare(pd.concat([frame, frame]).map(str.upper), **QUICK)
+    assert str(shouted.sites).lower() == str(quick.sites).lower()
+
+
+def test_repeats_of_meaningless_texts_teach_nothing():
+    rng = np.random.default_rng(0)
+    rows = [(f"Word{i}x code{i * 7}y", rng.choice(["a", "b"])) for i in range(200)]
+    copies = [
+        (case(text), label, site)
+        for text, label in rows
+        for case, site in [(str.upper, "p"), (str.lower, "q")]
+    ]
+    found = rfb.compare(pd.DataFrame(copies, columns=["text", "label", "site"]), **QUICK)
+    assert found.overall.federated.accuracy.mean < 0.62
+    assert found.overall.held_out is None
+    assert "within noise" in found.verdict[0]
+    assert "not clearly better than always guessing" in found.verdict[1]
+    assert any("cannot be held out" in note for note in found.notes)
+
+
+def test_the_command_reports_odd_sites_as_text_and_leaks_no_record(frame, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    odd = pd.DataFrame([["2024-01-01", HOSTILE, "<img src=x>", "A lone remark"]], columns=frame.columns)
+    pd.concat([frame, odd]).to_csv("in.csv", index=False)
+    assert (
+        main(["compare", "in.csv", "--features", "hashed:64", "--repeats", "1", "--epsilon", "8", "--json"])
+        == 0
+    )
+    printed = json.loads(capsys.readouterr().out)
+    assert sorted(path.name for path in tmp_path.rglob("*")) == [
+        "comparison",
+        "comparison.html",
+        "comparison.json",
+        "in.csv",
+    ]
+    assert printed == json.loads(Path("comparison/comparison.json").read_text())
+
+    [lone] = [site for site in printed["sites"] if site["name"] == HOSTILE]
+    assert (lone["records"], lone["alone"], lone["federated"]["accuracy"]["ci95"]) == (1, None, [0, 1])
+    assert any("<img src=x> (1)" in note for note in printed["notes"])
+    assert [point["privacy"]["unit"] for point in printed["private"]] == ["record", "client"]
+    assert all(7.9 < point["privacy"]["epsilon"] <= 8 for point in printed["private"])
+
+    page, tags, parser = Path("comparison/comparison.html").read_text(), set(), HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.add(tag)
+    parser.feed(page)
+    assert "table" in tags and not tags & {"script", "img"} and "http" not in page
+    summary = repr(rfb.compare("in.csv", **QUICK))
+    assert "<script>" in summary and "\x1b" not in summary
+    everything = f"{page}{printed}{summary}".lower()
+    assert not any(text[:30].lower() in everything for text in [*frame["Description"], "A lone remark"])
+
+
+def test_python_writes_nothing_and_featurizes_each_text_once(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    seen, hashed = [], registry.hashed_ngrams
+    monkeypatch.setattr(
+        registry, "hashed_ngrams", lambda texts, width: seen.extend(texts) or hashed(texts, width)
+    )
+    rfb.compare(SAMPLE, **QUICK | {"epsilons": [1]})
+    assert len(seen) == len(set(seen)) == 600
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("cache", [False, True])
+def test_an_encoder_caches_only_when_asked(monkeypatch, cache):
+    asked = []
+
+    def embed(self, texts, cache):
+        asked.append(cache)
+        return rfb.featurizer("hashed:32")(texts)
+
+    monkeypatch.setattr(registry.Encoder, "embed", embed)
+    rfb.compare(SAMPLE, **QUICK | {"features": "minilm"} | ({"cache": True} if cache else {}))
+    assert asked == [cache]
+
+
+def test_a_users_method_runs_unchanged_in_every_arm():
+    rosters = set()
+
+    def constant(fed, answer):
+        rosters.add(fed.sizes)
+        fed.gather(lambda client: len(client.texts))
+        return lambda texts: [answer] * len(texts)
+
+    found = rfb.compare(
+        SAMPLE, **QUICK | {"methods": [constant, "ridge"]}, params={"answer": "Contamination"}
+    )
+    share = found.data.labels["Contamination"] / 600
+    arms = (found.overall.alone, found.overall.federated, found.overall.pooled, found.overall.held_out)
+    assert [arm.accuracy.mean for arm in arms] == pytest.approx([share] * 4, abs=1e-6)
+    assert {(80, 32, 160, 16, 128, 64), (480,), (16,), (100, 40, 200, 160, 80)} <= rosters
+    assert found.methods[1].minus_first.accuracy.sign == 1
+
+
+def test_local_models_answer_for_their_own_sites():
+    def by_site(fed):
+        return fed.local(lambda client: rfb.initial_weights(client) * 0 + client.one_hot.mean(0)[:, None])
+
+    found = rfb.compare(SAMPLE, **QUICK | {"methods": by_site})
+    assert found.overall.federated == found.overall.own_majority
+    assert (found.methods[0].track, found.overall.held_out) == ("local", None)
+
+
+def test_a_split_by_date_shows_drift_that_folds_hide(frame):
+    drifted = frame.assign(**{"Root Cause": frame["Root Cause"].where(frame["Opened"] < "2024-06-01", "New")})
+    found = rfb.compare(drifted, date="Opened", cutoff="2024-06-01", **QUICK)
+    accuracy = found.overall.federated.accuracy
+    assert found.overall.federated.records == found.data.labels["New"]
+    assert (accuracy.mean, found.protocol.cutoff) == (0, "2024-06-01")
+    assert accuracy.ci95[1] > 0
+
+
+def test_a_hundred_sites_are_all_scored_and_held_out(frame):
+    records = frame.drop_duplicates()
+    found = rfb.compare(records.assign(Fab=np.arange(600) % 100), **QUICK | {"features": "hashed:32"})
+    assert [site.held_out.records for site in found.sites] == [6] * 100
+    assert "and 70 more" in repr(found)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"site": "Plant"}, "Columns found: 'Opened', 'Fab'"),
+        ({"epsilons": [0]}, "above 0"),
+        ({"repeats": 0}, "from 1 to"),
+        ({"cutoff": "2024-01-01"}, "--date"),
+        ({"date": "Opened", "cutoff": "01/02/2024"}, "such as 2024-03-31"),
+        ({"date": "Opened", "cutoff": "2030-01-01"}, "on both sides"),
+        ({"params": {"colour": 1}}, "No method here has"),
+        ({"out": SAMPLE / "report"}, "not a folder"),
+        ({"methods": lambda fed, epsilon: rfb.initial_weights(fed), "epsilons": [1]}, "is not private"),
+    ],
+)
+def test_bad_arguments_are_named(arguments, message):
+    with pytest.raises(rfb.BenchError, match=message):
+        rfb.compare(SAMPLE, **QUICK | arguments)
