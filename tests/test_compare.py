@@ -99,10 +99,7 @@ def test_the_command_reports_odd_sites_as_text_and_leaks_no_record(frame, tmp_pa
     monkeypatch.chdir(tmp_path)
     odd = pd.DataFrame([["2024-01-01", HOSTILE, "<img src=x>", "A lone remark"]], columns=frame.columns)
     pd.concat([frame, odd]).to_csv("in.csv", index=False)
-    assert (
-        main(["compare", "in.csv", "--features", "hashed:64", "--repeats", "1", "--epsilon", "8", "--json"])
-        == 0
-    )
+    assert main(["compare", "in.csv", "--features", "hashed:64", "--epsilon", "8", "--json"]) == 0
     printed = json.loads(capsys.readouterr().out)
     assert sorted(path.name for path in tmp_path.rglob("*")) == [
         "comparison",
@@ -212,3 +209,10 @@ def test_a_hundred_sites_are_all_scored_and_held_out(frame):
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(rfb.BenchError, match=message):
         rfb.compare(SAMPLE, **QUICK | arguments)
+
+
+def test_a_small_file_gets_more_splits_and_a_seed_changes_them(quick):
+    default, reseeded = (rfb.compare(SAMPLE, **QUICK | change) for change in ({"repeats": None}, {"seed": 1}))
+    assert (default.protocol.splits, default.overall.federated.records) == (10, 600)
+    assert default.overall.held_out == quick.overall.held_out
+    assert reseeded.overall.alone != quick.overall.alone

@@ -107,7 +107,7 @@ def run_comparison(
         overall=overall,
         # A held-out site is scored by one model, which saw none of its parts.
         sites=[
-            site(name, labels, skew, scorer, dataclasses.replace(scorer, overlap=0.0))
+            site(name, labels, skew, scorer, dataclasses.replace(scorer, parts=plan.parts[:1], overlap=0.0))
             for name, labels, skew, scorer in zip(records.site_names, counts, skews, each_site, strict=True)
         ],
         methods=list(map(method, lineup.open)),
