@@ -259,6 +259,13 @@ def test_the_plot_and_summary_show_the_mean_over_draws():
     assert f"{means[8]:.1f} [" in summary(frame)
 
 
+def test_the_record_level_is_named_beside_its_epsilon():
+    frame = sweep("dp-fedavg", "dp-sgd", epsilon=[1, 8], params={"rounds": 1}, seeds=1)
+    names = [text.get_text() for text in plot(frame).legends[0].get_texts()]
+    assert names == ["dp-fedavg", "dp-sgd (record-level)"]
+    assert summary(frame).count("per record") == summary(frame).count("per client") == 2
+
+
 def test_an_interval_over_draws_includes_the_noise_that_they_share():
     def guess(fed):
         return fed.normal(fed.n_classes, fed.n_features)

@@ -31,7 +31,7 @@ def main(args: argparse.Namespace) -> None:
     else:
         # Rounded up, so that the printed value meets the target too.
         noise = decimal.Context(6, decimal.ROUND_UP).create_decimal(repr(plan["noise_multiplier"]))
-        print(f"noise multiplier   {float(noise):g}, in each of {args.rounds} releases")
+        print(f"noise multiplier   {float(noise):g}, for {args.rounds} release{'s' * (args.rounds > 1)}")
         print(f"ε                  {plan['epsilon']:.6g} at δ = {args.delta:g}")
         if plan["epsilon_rdp"] is not None:
             print(f"ε by Rényi DP      {plan['epsilon_rdp']:.6g} (the paper's looser bound)")

@@ -20,7 +20,7 @@ from rca_fab_bench.results.stored import read_results
 FEWEST_JOB_RUNS = 32
 MOST_JOB_CLIENT_RUNS = 10_000
 MOST_JOB_CLIENTS = 300
-GIGABYTES_A_CLIENT = 1.4e-4  # its records and their vocabulary features
+GIGABYTES_A_CLIENT = 2.6e-4  # its records, vocabulary features and state, over five seeds
 
 # Consecutive jobs often share a draw, and a large one takes seconds to generate and featurize.
 _load_task = functools.lru_cache(maxsize=1)(load_task)

@@ -49,7 +49,11 @@ def plot(frame: pd.DataFrame) -> Figure:
     panels[0].set_ylabel("Accuracy (%)")
     handles = [Line2D([], [], **style) for style in styles]
     legend = figure.legend(
-        handles, list(map(_name, shown)), loc="outside right center", frameon=False, handlelength=3
+        handles,
+        [_name(key) + _unit(lines[key]) for key in shown],
+        loc="outside right center",
+        frameon=False,
+        handlelength=3,
     )
     for text in legend.get_texts():
         text.set_parse_math(False)
@@ -120,3 +124,9 @@ def _name(key: tuple[tuple[str, Any], ...]) -> str:
     (_, method), *others = key
     name = printable(", ".join([method, *(f"{axis_name(k)} = {value_text(v)}" for k, v in others)]))
     return name if len(name) <= 60 else f"{name[:29]}…{name[-30:]}"
+
+
+def _unit(line: list[Point]) -> str:
+    """The weaker unit is named, as its line would otherwise pass for a client-level one of the same ε."""
+    by_record = any(row["privacy_unit"] == "record" for point in line for row in point.rows)
+    return " (record-level)" if by_record else ""
