@@ -9,8 +9,8 @@ from rca_fab_bench.baselines.fedavg import update
 def dp_fedavg_adaptive(
     fed: Federation,
     epsilon: float = 3.56,
-    initial_clip: float = 0.1,
-    quantile: float = 0.5,
+    initial_clip: float = 1.0,
+    quantile: float = 0.1,
     clip_lr: float = 0.2,
     share: float = 0.1,
     rounds: int = 12,

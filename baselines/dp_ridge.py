@@ -4,13 +4,13 @@ A noisy Gram matrix says little beyond a few dozen features, so the records rele
 """
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from rca_fab_bench import Federation, Outer, Record, batched, noise_for
+from rca_fab_bench import BenchError, Federation, Outer, Record, batched, noise_for
 from rca_fab_bench.baselines.zero_shot import zero_shot
 
 CENTRE_SHARE = 0.05  # of the budget
@@ -19,6 +19,7 @@ LARGEST_STEP = 4.0  # Longer steps overshoot, however little noise there is.
 
 @batched
 def features_and_label(record: Record) -> tuple[Tensor, Tensor]:
+    """The label is halved to leave more of the norm to the features, which have many more coordinates."""
     return record.x[:-1], record.one_hot / 2
 
 
@@ -33,7 +34,7 @@ def dp_ridge(
     epsilon: float = 3.56,
     rounds: int = 24,
     clip: float = 0.5,
-    score_noise: float = 0.15,
+    score_noise: float = 0.2,
     balanced: bool = True,
     prior: float = 0.0,
     noise_at: Literal["server", "client"] = "server",
@@ -42,10 +43,12 @@ def dp_ridge(
 
     The slopes start from `prior` × the zero-shot ones. `balanced` lets rare classes score as high as common ones.
     """
-    mechanism: dict = {"unit": "record", "noise_at": noise_at}
-    first = {"noise_multiplier": noise_for(epsilon) / math.sqrt(CENTRE_SHARE), "clip": math.hypot(1, 1 / 2)}
-    centre, half_shares = fed.private_mean(features_and_label, **first, **mechanism)
-    variance = fed.noise_std(**first, **mechanism) ** 2
+    if clip <= 0 or score_noise < 0:
+        raise BenchError(f"clip must be above 0 and score_noise at least 0, not {clip} and {score_noise}")
+    mechanism: dict[str, Any] = {"unit": "record", "noise_at": noise_at}
+    sigma, norm = noise_for(epsilon) / math.sqrt(CENTRE_SHARE), math.hypot(1, 1 / 2)
+    centre, half_shares = fed.private_mean(features_and_label, clip=norm, noise_multiplier=sigma, **mechanism)
+    variance = fed.noise_std(sigma, norm, **mechanism) ** 2
     centre, shares = shrunk(centre, 0, variance), shrunk(2 * half_shares, 1 / fed.n_classes, 4 * variance)
 
     sigma = noise_for(epsilon, rounds) / math.sqrt(1 - CENTRE_SHARE)

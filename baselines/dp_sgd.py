@@ -17,9 +17,9 @@ def gradient(record: Record, weights: Tensor) -> Outer:
 def dp_sgd(
     fed: Federation,
     epsilon: float = 3.56,
-    clip: float = 1.0,
+    clip: float = 0.3,
     rounds: int = 40,
-    lr: float = 4.0,
+    lr: float = 8.0,
     momentum: float = 0.8,
     sample_rate: float = 1.0,
     noise_at: Literal["server", "client"] = "server",

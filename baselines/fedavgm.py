@@ -10,7 +10,7 @@ from rca_fab_bench.baselines.fedavg import update
 def fedavgm(
     fed: Federation,
     momentum: float = 0.9,
-    server_lr: float = 1.0,
+    server_lr: float = 2.0,
     rounds: int = 12,
     epochs: int = 2,
     lr: float = 0.5,

@@ -10,7 +10,7 @@ def update(client: Client, weights: Tensor, epochs: int, lr: float, mu: float) -
     return local_sgd(client, weights, epochs=epochs, lr=lr, proximal=mu) - weights
 
 
-def fedprox(fed: Federation, mu: float = 0.01, rounds: int = 12, epochs: int = 2, lr: float = 0.5) -> Tensor:
+def fedprox(fed: Federation, mu: float = 0.001, rounds: int = 12, epochs: int = 2, lr: float = 0.5) -> Tensor:
     """Each client's loss gains `mu`/2 × its squared distance from the server's model."""
     weights = initial_weights(fed)
     for _ in range(rounds):

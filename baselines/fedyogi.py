@@ -10,7 +10,7 @@ from rca_fab_bench.baselines.fedavg import update
 def fedyogi(
     fed: Federation,
     server_lr: float = 0.3,
-    beta1: float = 0.9,
+    beta1: float = 0.5,
     beta2: float = 0.99,
     tau: float = 1e-3,
     rounds: int = 12,

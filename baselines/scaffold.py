@@ -24,7 +24,7 @@ def update(client: Client, weights: Tensor, control: Tensor, epochs: int, lr: fl
 
 
 def scaffold(
-    fed: Federation, server_lr: float = 1.0, rounds: int = 12, epochs: int = 2, lr: float = 0.5
+    fed: Federation, server_lr: float = 2.0, rounds: int = 12, epochs: int = 2, lr: float = 0.5
 ) -> Tensor:
     weights = initial_weights(fed)
     control = torch.zeros_like(weights)
