@@ -21,7 +21,7 @@ def read(rows, **columns):
 
 
 def test_names_keep_their_commonest_spelling():
-    records = read([*PLAIN, ("another", " A ", "EAST ", "")])
+    records = read([*PLAIN, ("another", " A. ", "EAST ", "")])
     assert (records.label_names, records.site_names) == (("a", "b"), ("007", "East", "NA"))
     assert len(records) == 31
 
@@ -49,6 +49,7 @@ def test_incomplete_rows_and_repeats_are_counted():
             "free text",
         ),
         (lambda i, t, c, s: (t, c if i else "secret" * 30, s), "row 1: the label column"),
+        (lambda i, t, c, s: (t, c, s) if i else (*["a secret " * 5] * 2, s), "holds a record's text"),
         (lambda i, t, c, s: (f"secret {i % 4}", c, s), "at least 10 different texts"),
     ],
 )

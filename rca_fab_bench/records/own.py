@@ -90,6 +90,8 @@ def read_records(
         roles = ", ".join(f"{role} is {name!r}" for role, name in table.names.items())
         raise BenchError(f"{table.source}: each role needs a column of its own, but {roles}.")
     keys = {role: _folded(table[role]) for role in given if role in table}
+    for role in ("label", "site"):
+        keys[role] = [key.removesuffix(".") for key in keys[role]]
     skipped = dict.fromkeys(keys, 0)
     kept = []
     for row, cells in enumerate(zip(*keys.values(), strict=True)):
@@ -158,11 +160,17 @@ def _categories(
     names = {key: cell for key, cell in sorted(spellings, key=lambda pair: (spellings[pair], pair)) if key}
     used, indices = _numbered([cells[row] for row in kept])
     wordy = sum(key.count(" ") + 1 for key in used) > MOST_MEAN_WORDS * len(used)
-    copied = sum(cells[row] == keys["text"][row] for row in kept) > len(kept) / 2
+    copied = sum(cells[row] == keys["text"][row].removesuffix(".") for row in kept) > len(kept) / 2
     if wordy or copied or len(used) > max(texts / 2, FEWEST_TEXTS - 1):
         raise BenchError(
             f"{table.source}: {column} holds free text or identifiers, not categories ({len(used):,} different "
             f"values for {texts:,} different texts). Name another with --{role}, or shorten and group its values."
+        )
+    sentences = {key for key in used if key.count(" ") >= MOST_MEAN_WORDS}
+    if pasted := sentences and sentences.intersection(text.removesuffix(".") for text in keys["text"]):
+        raise BenchError(
+            f"{table.where(cells.index(min(pasted)))}: {column} holds a record's text here. It would be "
+            "printed in the report: replace it with a short name."
         )
     if long := next((key for key in used if len(key) > LONGEST_NAME), None):
         raise BenchError(

@@ -40,7 +40,7 @@ def _site_chart(findings: Findings, metric: str) -> Markup:
         Axis("Records at the site", "{:,g}".format),
         Axis("Federated minus alone (points)", lambda value: f"{100 * value:zg}"),
         [Series(name, points[sign], style) for sign, (name, style) in kinds.items()],
-        rules=[("no change", 0)],
+        rules=[("", 0)],
     )
 
 

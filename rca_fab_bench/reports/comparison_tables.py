@@ -10,9 +10,9 @@ from rca_fab_bench.results.resampling import Metrics
 
 METRIC_NAMES = {"accuracy": "Accuracy", "macro_f1": "Macro-F1"}
 LEGEND = (
-    "Scores in %, with 95% intervals. Majority guesses the commonest label of all sites, and own majority that of "
-    "the site. Gain is federated minus alone, on the same records; ≈ marks a difference within noise. Held out is "
-    "a federated model that the site took no part in."
+    "Scores in %, with 95% intervals. Gain is federated minus alone, on the same records; ≈ marks a difference "
+    "within noise. Held out is a federated model that the site took no part in. Majority guesses the commonest "
+    "label of all sites, and own majority that of the site."
 )
 SKEW_LEGEND = "Skew is the % of a site's records that would need another label to match the mix of all sites."
 
@@ -58,24 +58,26 @@ def site_table(findings: Findings, metric: str) -> Table:
     rows = [
         [
             Cell(site.name),
-            Cell(f"{site.records:,}"),
-            *(_score(each, metric) for each in (site.majority, site.own_majority)),
-            *(_score(each, metric) for each in (site.alone, site.federated, site.pooled)),
+            *(_score(each, metric) for each in (site.alone, site.federated)),
             _difference(site.federated_minus_alone, metric),
-            _score(site.held_out, metric),
+            *(
+                _score(each, metric)
+                for each in (site.pooled, site.held_out, site.majority, site.own_majority)
+            ),
+            Cell(f"{site.records:,}"),
         ]
         for site in (findings.overall, *findings.sites)
     ]
     header = [
         "Site",
-        "Records",
-        "Majority",
-        "Own majority",
         "Alone",
         "Federated",
-        "Pooled",
         "Gain",
+        "Pooled",
         "Held out",
+        "Majority",
+        "Own majority",
+        "Records",
     ]
     return Table(f"{METRIC_NAMES[metric]} by site", header, rows)
 

@@ -25,6 +25,11 @@ def verdict(findings: Findings) -> list[str]:
     """The answers, the main one first."""
     overall = findings.overall
     lines = [_gain(overall), _floor(overall), _by_site(findings.sites), _pooling(overall), _new_site(overall)]
+    first = findings.methods[0]
+    if first.track in ("centralized", "local"):
+        lines[0] = (
+            f"The federated scores are those of {first.name}, which is {first.track}, not federated. {lines[0]}"
+        )
     curves = itertools.groupby(findings.private, lambda point: point.name)
     lines += [
         _privacy(min(curve, key=lambda p: abs(p.params["epsilon"] - QUOTED_EPSILON))) for _, curve in curves
@@ -70,11 +75,6 @@ def notes(findings: Findings) -> list[str]:
     open_question = gain and not gain.accuracy.sign and max(map(abs, gain.accuracy.ci95)) > 0.01
     if open_question and not protocol.cutoff and protocol.splits < 15:
         lines.append("More splits, such as --repeats 5, usually narrow the intervals.")
-    if findings.methods[0].track in ("centralized", "local"):
-        first = findings.methods[0]
-        lines.append(
-            f"The federated scores are those of {first.name}, whose track is {first.track}, not federated."
-        )
     return lines
 
 
@@ -111,7 +111,7 @@ def _floor(overall: Site) -> str:
         return ""
     return (
         "The federated model is not clearly better than always guessing the commonest label: it differs by "
-        f"{_change(lead.accuracy)}. These texts may say little about their labels."
+        f"{_change(lead.accuracy)}. These texts may be too few, or say little about their labels."
     )
 
 
@@ -127,7 +127,7 @@ def _by_site(sites: Sequence[Site]) -> str:
         if names
     ]
     chance = " Among so many sites, up to one in twenty stands out by chance." if len(signs) >= 10 else ""
-    return f"Site by site, {'; '.join(parts)}.{chance}" if parts else ""
+    return f"Taking each site's records by themselves, {'; '.join(parts)}.{chance}" if parts else ""
 
 
 def _pooling(overall: Site) -> str:
