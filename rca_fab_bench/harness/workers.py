@@ -29,7 +29,7 @@ DEFAULT_GIGABYTES = 4.0
 PROCESS_GIGABYTES = 0.44
 MOST_DEATHS = 3
 CONNECT_SECONDS = 5
-IDLE_SECONDS = 30
+IDLE_SECONDS = 5  # A Dask worker cannot close until its idle children have.
 
 _DIED = f"A worker process died {MOST_DEATHS} times in a row. If it ran out of memory, use fewer workers."
 
