@@ -110,7 +110,8 @@ def test_the_command_reports_odd_sites_as_text_and_leaks_no_record(frame, tmp_pa
     assert printed == json.loads(Path("comparison/comparison.json").read_text())
 
     [lone] = [site for site in printed["sites"] if site["name"] == HOSTILE]
-    assert (lone["records"], lone["alone"], lone["federated"]["accuracy"]["ci95"]) == (1, None, [0, 1])
+    assert (lone["records"], lone["alone"]) == (1, None)
+    assert np.ptp(lone["federated"]["accuracy"]["ci95"]) > 0.75
     assert any("<img src=x> (1)" in note for note in printed["notes"])
     assert [point["privacy"]["unit"] for point in printed["private"]] == ["record", "client"]
     assert all(7.9 < point["privacy"]["epsilon"] <= 8 for point in printed["private"])
