@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import rca_fab_bench as rfb
-from rca_fab_bench.federation.dispatch import SHARED_ELEMENTS
+from rca_fab_bench.federation.vmapping import SHARED_ELEMENTS
 from rca_fab_bench.federation.roster import Roster
 from rca_fab_bench.federation.run import Run
 from rca_fab_bench.federation.scheduler import execute

@@ -17,7 +17,7 @@ from rca_fab_bench.baselines.centralized import centralized
 from rca_fab_bench.baselines.dp_fedavg import dp_fedavg
 from rca_fab_bench.baselines.fedavg import fedavg, update
 from rca_fab_bench.baselines.local import local
-from rca_fab_bench.federation import dispatch, scheduler
+from rca_fab_bench.federation import scheduler, vmapping
 from rca_fab_bench.federation.roster import Roster
 from rca_fab_bench.federation.run import Run
 from rca_fab_bench.records.benchmark import load_task
@@ -120,8 +120,8 @@ def test_a_run_does_not_depend_on_its_company_or_on_block_size(monkeypatch):
         for s in (0.1, 2.0)
     ]
     alone = [toy.model(dp_fedavg, on, seed, **params) for on, seed, params in grid]
-    for budget in (dispatch.BLOCK_ELEMENTS, 1):
-        monkeypatch.setattr(dispatch, "BLOCK_ELEMENTS", budget)
+    for budget in (vmapping.BLOCK_ELEMENTS, 1):
+        monkeypatch.setattr(vmapping, "BLOCK_ELEMENTS", budget)
         runs = [Run(dp_fedavg, params, on, seed) for on, seed, params in grid]
         scheduler.execute([Run(local, {}, rosters[0], 0), *runs[::-1]])
         for run, expected in zip(runs, alone, strict=True):

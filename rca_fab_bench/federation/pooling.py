@@ -1,6 +1,6 @@
 """Noticing records that were sent as a message, which pools them as surely as `Federation.pooled` does."""
 
-from rca_fab_bench.federation.dispatch import Batch, Block
+from rca_fab_bench.federation.batch import Batch, Block
 from rca_fab_bench.federation.messages import Layout, nodes
 
 # In a smaller client, an axis of the client's size is more likely a coincidence.

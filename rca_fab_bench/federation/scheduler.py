@@ -15,11 +15,12 @@ import numpy as np
 import torch
 from greenlet import getcurrent, greenlet
 
+from rca_fab_bench.federation.batch import Batch
 from rca_fab_bench.federation.blame import blaming
-from rca_fab_bench.federation.dispatch import BLOCK_ELEMENTS, Batch
-from rca_fab_bench.federation.releases import serve
 from rca_fab_bench.federation.run import Run, seed_global_generators
 from rca_fab_bench.federation.server import Call, Federation, LocalModels
+from rca_fab_bench.federation.serving import serve
+from rca_fab_bench.federation.vmapping import worlds_at_once
 
 
 def execute(runs: Sequence[Run]) -> None:
@@ -34,7 +35,7 @@ def execute(runs: Sequence[Run]) -> None:
                 ]
                 replies = []
                 for batch in _batches(parked):
-                    replies += zip((run for world in batch.runs for run in world), serve(batch), strict=True)
+                    replies += zip(batch.runs, serve(batch), strict=True)
         finally:
             for server in servers.values():
                 if server:
@@ -86,28 +87,20 @@ def _advance(run: Run, server: greenlet, reply: Any) -> Call | None:
         call = server.switch(reply)
         if call is None or call.batched:
             return call
-        [reply] = serve(Batch([[run]], [[call]]))
+        [reply] = serve(Batch([run], [call]))
 
 
 def _batches(parked: Sequence[tuple[Run, Call]]) -> Iterator[Batch]:
-    worlds: dict[tuple[Hashable, ...], list[tuple[Run, Call]]] = defaultdict(list)
+    shapes: dict[Hashable, dict[Hashable, list[tuple[Run, Call]]]] = defaultdict(lambda: defaultdict(list))
     for run, call in parked:
-        worlds[_shape(run, call), run.roster, run.seed, len(run.ledger.exchanges)].append((run, call))
-    alike: dict[Hashable, list[list[tuple[Run, Call]]]] = defaultdict(list)
-    for (shape, *_), world in worlds.items():
-        alike[shape, len(world)].append(world)
-    for group in alike.values():
-        whole = Batch([[r for r, _ in world] for world in group], [[c for _, c in world] for world in group])
-        sizes = whole.roster().sizes
-        elements = (
-            sum(sizes) * whole.unit_elements(1)
-            if whole.per_record
-            else len(sizes) * whole.unit_elements(max(sizes))
-        )
-        # Each world draws a sample of its own, so sampled worlds have different units.
-        step = 1 if whole.sample_rate < 1 else max(1, BLOCK_ELEMENTS // elements)
-        for start in range(0, len(group), step):
-            yield Batch(whole.runs[start : start + step], whole.calls[start : start + step])
+        shapes[_shape(run, call)][run.roster, run.seed, len(run.ledger.exchanges)].append((run, call))
+    for worlds in shapes.values():
+        for settings in sorted(set(map(len, worlds.values()))):
+            pairs = [pair for world in worlds.values() if len(world) == settings for pair in world]
+            runs, calls = map(list, zip(*pairs, strict=True))
+            step = settings * worlds_at_once(Batch(runs, calls, settings))
+            for start in range(0, len(runs), step):
+                yield Batch(runs[start : start + step], calls[start : start + step], settings)
 
 
 def _shape(run: Run, call: Call) -> Hashable:

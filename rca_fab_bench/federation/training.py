@@ -146,12 +146,16 @@ def _softmax_sgd(
     # Models that share records stack their classes, and one matrix product serves them all.
     weights = models.view(datasets, sharing * classes, width)
     pull = _pull(models, proximal, *correction)
-    targets = x.new_zeros(datasets, 1, classes, steps.labels.shape[1]).scatter_(2, steps.labels[:, None, None], 1.0)
+    targets = x.new_zeros(datasets, 1, classes, steps.labels.shape[1]).scatter_(
+        2, steps.labels[:, None, None], 1.0
+    )
     # One buffer for each batch size holds the logits, then the probabilities, then the errors.
     buffers = {size: x.new_empty(datasets, sharing, classes, size) for size in set(steps.sizes)}
     views = {size: (buffer, buffer.view(datasets, -1, size)) for size, buffer in buffers.items()}
     with torch.inference_mode():
-        for batch, target, size in zip(steps.features(), targets.split(steps.sizes, 3), steps.sizes, strict=True):
+        for batch, target, size in zip(
+            steps.features(), targets.split(steps.sizes, 3), steps.sizes, strict=True
+        ):
             by_model, stacked = views[size]
             torch.bmm(weights, batch.mT, out=stacked)
             torch.softmax(by_model, 2, out=by_model).sub_(target)

@@ -42,7 +42,8 @@ def reproduce(out: str | os.PathLike[str] = "reproduction", *, draws: int = 0) -
         for result, trials in zip(study.results, study.trials, strict=True)
         for position, trial in enumerate(trials)
     }
-    for name, content in {**runs, "tables.md": markdown(study), "checks.json": _json(study.checks)}.items():
+    reports = {"tables.md": markdown(study).encode(), "checks.json": _json(study.checks)}
+    for name, content in (runs | reports).items():
         write_atomically(folder / name, content)
     board.add_all(built_in_additions(study.results), overwrite=True)
     write_page(board)
