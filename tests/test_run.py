@@ -66,12 +66,13 @@ def test_a_test_file_is_scored_under_its_stem(run):
 
 
 def test_draws_equal_separate_runs_on_fresh_partitions(run):
-    quick = ["fedavg", "--set", "rounds=1", "--seeds", "2"]
-    draws = run(*quick, "--config", "alpha0.1", "--draws", "2")["draws"]["test_id"]
-    alone = [
-        run(*quick, "--alpha", "0.1", "--data-seed", seed)["scores"]["test_id"]["accuracy"]["mean"]
+    quick = ["dp-fedavg", "--set", "rounds=1"]
+    draws = run(*quick, "--seeds", "2", "--config", "alpha0.1", "--draws", "2")["draws"]["test_id"]
+    first, second = (
+        run(*quick, "--seeds", "4", "--alpha", "0.1", "--data-seed", seed)["scores"]["test_id"]["accuracy"]
         for seed in "12"
-    ]
+    )
+    alone = [statistics.mean(first["per_seed"][:2]), statistics.mean(second["per_seed"][2:])]
     assert draws["per_draw"] == pytest.approx(alone)
     assert draws["std"] == pytest.approx(statistics.stdev(alone))
 

@@ -77,7 +77,10 @@ def with_draws(result: Result, spreads: dict[str, Spread]) -> Result:
 
 
 def redraw(experiments: Sequence[Experiment], draws: int) -> list[dict[str, Spread]]:
-    """Each experiment's accuracy on partitions of its α and roster size, drawn with data seeds 1 to `draws`."""
+    """Each experiment's accuracy on partitions of its α and roster size, drawn with data seeds 1 to `draws`.
+
+    Each draw has training seeds of its own. With shared noise the draws would agree more than they should.
+    """
     _check_count("draws", draws, 0)
     if not draws:
         return [{} for _ in experiments]
@@ -90,7 +93,11 @@ def redraw(experiments: Sequence[Experiment], draws: int) -> list[dict[str, Spre
         tasks = [
             {task: _redrawn(task, seed) for task in originals} for seed in data_seeds[start : start + step]
         ]
-        fresh = [dataclasses.replace(e, task=drawn[e.task]) for drawn in tasks for e in experiments]
+        fresh = [
+            dataclasses.replace(e, task=drawn[e.task], seeds=[seed + draw * len(e.seeds) for seed in e.seeds])
+            for draw, drawn in enumerate(tasks, start)
+            for e in experiments
+        ]
         for position, (experiment, trials) in enumerate(zip(fresh, train(fresh), strict=True)):
             scores[position % len(experiments)].append(accuracies(experiment.task, trials))
     return [{test: spread(data_seeds, [draw[test] for draw in mine]) for test in mine[0]} for mine in scores]
