@@ -9,12 +9,14 @@ from rca_fab_bench.features.registry import Featurizer, featurizer
 from rca_fab_bench.harness.arms import Learner
 from rca_fab_bench.harness.methods import Method, MethodLike, find_method
 
-# Ridge's statistics add up, so federating loses nothing. It is unbalanced because accuracy leads the verdict.
-OPEN_METHODS: dict[str, dict[str, Any]] = {"ridge": {"balanced": False}, "fedavg": {}}
+OPEN_METHODS = ("ridge", "fedavg")  # Ridge's statistics add up, so federating loses nothing.
 PRIVATE_METHODS = ("dp-sgd", "dp-centroids")
 PRIVATE_METHODS_FOR_ENCODERS = ("dp-sgd", "dp-fedavg")  # dp-centroids needs features that count words.
 # Every column gets noise and costs time for each record and round, and noise drowns what rare words would add.
 PRIVATE_FEATURES = "hashed:512"
+# The methods' own defaults suit the benchmark's balanced test sets. Real labels are unequal and harder to learn:
+# balancing them costs accuracy, and a tight clip stops DP-SGD short at any budget.
+SETTINGS: dict[str, dict[str, Any]] = {"ridge": {"balanced": False}, "dp-sgd": {"clip": 1.0, "lr": 4.0}}
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ def line_up(
 
     def learner(method: Method, **fixed: float) -> Learner:
         mine = {name: value for name, value in params.items() if method in settable and method.accepts(name)}
-        return Learner(method, method.bind(OPEN_METHODS.get(method.spec, {}) | mine | fixed))
+        return Learner(method, method.bind(SETTINGS.get(method.spec, {}) | mine | fixed))
 
     return Lineup(
         Learner(find_method("majority"), {}),

@@ -39,7 +39,7 @@ MOST_NAMES = 1000
 LONGEST_NAME = 120
 MOST_MEAN_WORDS = 8
 
-_PUNCTUATION = re.compile(r"[\s!-/:-@\[-`{-~\u00ad\u200b-\u206f\u3001\u3002\ufeff]+")
+_PUNCTUATION = re.compile(r"[\x00-/:-@\[-`{-\xa0\u00ad\u200b-\u206f\u3001\u3002\ufeff]+")
 
 
 @dataclass(frozen=True, eq=False)
