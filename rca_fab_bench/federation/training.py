@@ -20,7 +20,7 @@ from rca_fab_bench.federation.views import Client, Party
 Model = TypeVar("Model", Tensor, nn.Module)
 
 # The most elements gathered into batch order at a time, so that they are still in cache when used.
-GATHER_ELEMENTS = 65_536
+GATHER_ELEMENTS = 262_144
 
 
 def initial_weights(party: Party) -> Tensor:
