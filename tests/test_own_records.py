@@ -132,3 +132,18 @@ def test_no_text_straddles_training_and_test(extra, seed):
     for split in [*dated.splits, *held_out_sites(records, dated).splits]:
         assert records.days[split.train].max() < records.days[split.test].min()
     assert (np.bincount(np.concatenate([split.test for split in folds.splits])) == 2).all()
+
+
+def test_the_size_limit_counts_different_records(monkeypatch):
+    monkeypatch.setattr("rca_fab_bench.records.own.MOST_RECORDS", 30)
+    assert len(read(PLAIN * 2)) == 30
+    with pytest.raises(BenchError, match="at most 30"):
+        read([*PLAIN, ("one more", "a", "NA", "")])
+
+
+def test_many_records_get_four_folds_and_their_correction():
+    plan = cross_validation(
+        read([(f"report {i}", "ab"[i % 2], "pqr"[i % 3], "") for i in range(12_000)]), None, 0
+    )
+    assert [(len(split.test), len(split.train)) for split in plan.splits] == [(3000, 9000)] * 4
+    assert plan.overlap == 3000 / 9000

@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--repeats",
         type=int,
         metavar="N",
-        help="rounds of five-fold cross-validation (default: 1, or 2 up to 1,000 records)",
+        help="rounds of cross-validation (default: 1, or 2 up to 1,000 records)",
     )
     test.add_argument(
         "--seed", type=int, default=0, metavar="S", help="the seed of splits and training (default: 0)"

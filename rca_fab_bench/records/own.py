@@ -34,6 +34,7 @@ OBVIOUS_COLUMNS = {
     ),
 }
 FEWEST_TEXTS = 10
+MOST_RECORDS = 500_000  # Training takes about 24 kB of memory for each.
 MOST_NAMES = 1000
 # Labels and sites are printed in the report, so a column of prose must never pass for them.
 LONGEST_NAME = 120
@@ -113,6 +114,11 @@ def read_records(
     )
     triples = (sites * len(texts) + text_ids) * len(label_names) + labels
     _, firsts, record_of_row = np.unique(triples, return_index=True, return_inverse=True)
+    if len(firsts) > MOST_RECORDS:
+        raise BenchError(
+            f"{table.source} has {len(firsts):,} different records, and a comparison takes at most "
+            f"{MOST_RECORDS:,}. Give it a random sample."
+        )
     days = None
     if date is not None:
         dates = [table["date"][row] for row in kept]

@@ -12,6 +12,8 @@ from rca_fab_bench.records.own import Indices, Records
 FOLDS = 5
 # Up to here a second round of cross-validation is cheap, and narrower intervals are most needed.
 FEW_RECORDS = 1000
+# Past here intervals are narrow anyway, and one fold fewer saves a quarter of the training.
+MANY_RECORDS = 10_000
 PERIODS = 10
 # Each costs a training. With more sites than this, several are held out at a time.
 MOST_HOLDOUTS = 6
@@ -48,18 +50,19 @@ class Plan:
 
 
 def cross_validation(records: Records, repeats: int | None, seed: int) -> Plan:
-    """Repeated five-fold cross-validation over groups, each fold with its share of every site and label."""
+    """Repeated cross-validation over groups, each fold with its share of every site and label."""
+    count = FOLDS if len(records) <= MANY_RECORDS else FOLDS - 1
     _, firsts = np.unique(records.groups, return_index=True)
     splits, parts = [], []
     for repeat in range(repeats or (2 if len(records) <= FEW_RECORDS else 1)):
         ties = randomness.permutation(randomness.key(seed, "folds", repeat), len(firsts))
         order = np.lexsort((ties, records.labels[firsts], records.sites[firsts]))
-        folds = (np.argsort(order) % FOLDS)[records.groups]
+        folds = (np.argsort(order) % count)[records.groups]
         splits += [
-            Split(repeat, np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(FOLDS)
+            Split(repeat, np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(count)
         ]
-        parts.append(folds + repeat * FOLDS)
-    return Plan(splits, np.stack(parts), 1 / (FOLDS - 1))
+        parts.append(folds + repeat * count)
+    return Plan(splits, np.stack(parts), 1 / (count - 1))
 
 
 def by_date(records: Records, days: Indices, cutoff: int | None = None) -> Plan:

@@ -87,7 +87,7 @@ def compare(
     """Would federating help each site, and what would privacy cost? Nothing is written unless `out` is given.
 
     `source` is a file, a pandas DataFrame or a `datasets.Dataset`. `text`, `label` and `site` name its columns,
-    where they are not obvious. The test is five-fold cross-validation, `repeats` times over, or with a `date`
+    where they are not obvious. The test is cross-validation, `repeats` times over, or with a `date`
     column the records from `cutoff` on. The first of `methods` is also trained alone and pooled, and those that
     take an `epsilon` are trained at each of `epsilons`. `cache` lets an encoder keep its embeddings on disk.
     """

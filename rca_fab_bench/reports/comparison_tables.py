@@ -38,7 +38,7 @@ def facts(findings: Findings) -> list[tuple[str, str]]:
     split = (
         f"texts first seen from {protocol.cutoff} on, after training on earlier records"
         if protocol.cutoff
-        else f"{protocol.splits} splits by five-fold cross-validation within each site, seed {protocol.seed}"
+        else f"{protocol.splits} splits by cross-validation within each site, seed {protocol.seed}"
     )
     return [
         ("Records", f"{data.records:,} from {wording.count(data.rows, 'row')}: {sizes}"),
