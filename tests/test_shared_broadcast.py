@@ -5,10 +5,10 @@ import pytest
 import torch
 
 import rca_fab_bench as rfb
-from rca_fab_bench.federation.vmapping import SHARED_ELEMENTS
 from rca_fab_bench.federation.roster import Roster
 from rca_fab_bench.federation.run import Run
 from rca_fab_bench.federation.scheduler import execute
+from rca_fab_bench.federation.vmapping import SHARED_ELEMENTS
 from rca_fab_bench.records.task import Task
 
 TASK = Task(("a", "b"), [f"word{i} other{i % 3}" for i in range(9)], np.arange(9) % 2, (4, 5), {})

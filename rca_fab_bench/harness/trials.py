@@ -135,7 +135,9 @@ def _material(experiment: Experiment) -> _Material:
 
 def _run(experiment: Experiment, seed: int, material: _Material) -> Run:
     roster = material.with_random_labels(seed) if experiment.random_labels else material.roster
-    return Run(experiment.method.function, experiment.params, roster, seed, experiment.tap, experiment.rewrite)
+    return Run(
+        experiment.method.function, experiment.params, roster, seed, experiment.tap, experiment.rewrite
+    )
 
 
 def _trial(run: Run, material: _Material) -> Trial:
