@@ -2,8 +2,8 @@
 
     python benchmarks/peers.py --pfl-python .venv-pfl/bin/python
 
-The peers are handed features, batch orders and starting weights, and do not predict. The harness draws its own
-orders and weights, keeps its ledger and predicts both test sets within its time. Each time is the best of several.
+Only training is timed, warm, and each time is the best of several. The peers are handed batch orders and starting
+weights. The harness draws its own and keeps its ledger within its time.
 """
 
 import argparse
@@ -26,7 +26,7 @@ from rca_fab_bench.federation.run import Run
 from rca_fab_bench.federation.scheduler import execute
 from rca_fab_bench.harness.running import prepare
 from rca_fab_bench.harness.study import study_experiments
-from rca_fab_bench.harness.trials import Experiment, train
+from rca_fab_bench.harness.trials import Experiment
 from rca_fab_bench.reports.text_table import text_table
 
 HERE = Path(__file__).parent
@@ -64,6 +64,15 @@ def workloads() -> dict[str, tuple[list[Experiment], list[str]]]:
             ["torch loop"],
         ),
     }
+
+
+def time_harness(experiments: list[Experiment]) -> float:
+    rosters = {e.task: Roster.of(e.task, e.featurizer) for e in experiments}
+
+    def train() -> None:
+        execute([Run(e.method.function, e.params, rosters[e.task], s) for e in experiments for s in e.seeds])
+
+    return min(timeit.repeat(train, "import gc; gc.enable()", repeat=10, number=1))
 
 
 def arrays(model) -> list[np.ndarray]:
@@ -116,7 +125,7 @@ def time_peer(python: str, peer: str, cases: list[tuple[Job, list[np.ndarray]]],
         given, made = Path(folder, "jobs"), Path(folder, "models")
         given.write_bytes(pickle.dumps(([job for job, _ in cases], repeats)))
         script = HERE / "simulators" / f"{SCRIPTS[peer]}.py"
-        subprocess.run([python, script, given, made], env=ENVIRONMENT, check=True)
+        subprocess.run([python, "-Wignore::UserWarning", script, given, made], env=ENVIRONMENT, check=True)
         seconds, models = pickle.loads(made.read_bytes())
     for (job, ours), theirs in zip(cases, models, strict=True):
         if not (job.noise_multiplier and peer in OWN_NOISE):
@@ -134,9 +143,7 @@ def main() -> None:
     rows = [["workload", "rca_fab_bench", *SCRIPTS]]
     for name, (experiments, peers) in workloads().items():
         print(name, file=sys.stderr)
-        ours = min(
-            timeit.repeat(lambda e=experiments: train(e), "import gc; gc.enable()", repeat=10, number=1)
-        )
+        ours = time_harness(experiments)
         cases = [case for e in experiments for seed in e.seeds for case in jobs_and_models(e, seed)]
         repeats = 2 if ours > 0.05 else 9
         times = {p: time_peer(pfl_python if p == "pfl" else sys.executable, p, cases, repeats) for p in peers}

@@ -11,8 +11,8 @@ from typing import Any
 
 from rca_fab_bench import Board
 from rca_fab_bench.generator.configs import CONFIGS
+from rca_fab_bench.harness.entries.submission import Submission, enter
 from rca_fab_bench.harness.study import CONFIGURATIONS
-from rca_fab_bench.harness.submission import Submission, enter
 
 EPSILONS = (1.0, 3.56, 8.0)
 SKEWED = ("alpha1", "alpha0.1")

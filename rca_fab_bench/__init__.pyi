@@ -2,15 +2,6 @@ from .errors import BenchError as BenchError
 from .errors import MethodError as MethodError
 from .features.registry import featurizer as featurizer
 from .features.vocabulary import bag_of_words as bag_of_words
-from .generator.checks import dataset_checks as dataset_checks
-from .loading_script.builder import load_dataset as load_dataset
-from .loading_script.export import generate as generate
-from .loading_script.hub import publish as publish
-from .records.benchmark import LABELS as LABELS
-from .records.benchmark import load_split as load_split
-from .records.benchmark import load_task as load_task
-
-__version__: str
 from .federation.flower import run_flower as run_flower
 from .federation.models import OnFeatures as OnFeatures
 from .federation.server import Federation as Federation
@@ -20,25 +11,34 @@ from .federation.training import local_sgd as local_sgd
 from .federation.views import Client as Client
 from .federation.views import Record as Record
 from .federation.views import batched as batched
+from .generator.checks import dataset_checks as dataset_checks
 from .harness.audit import Audit as Audit
 from .harness.audit import audit as audit
+from .harness.entries.submission import Submission as Submission
+from .harness.entries.verification import verify as verify
 from .harness.planning import plan_privacy as plan_privacy
 from .harness.running import run as run
-from .harness.submission import Submission as Submission
-from .harness.verification import verify as verify
+from .loading_script.builder import load_dataset as load_dataset
+from .loading_script.export import generate as generate
+from .loading_script.hub import publish as publish
 from .privacy.accounting import noise_for as noise_for
 from .privacy.mechanism import AdaptiveClip as AdaptiveClip
 from .privacy.mechanism import Outer as Outer
-from .reports.comparison import Comparison as Comparison
-from .reports.comparison import compare as compare
-from .reports.overview import leaderboard as leaderboard
-from .reports.reproduction import reproduce as reproduce
-from .reports.submitting import submit as submit
-from .reports.submitting import submit_all as submit_all
-from .reports.sweep import sweep as sweep
+from .records.benchmark import LABELS as LABELS
+from .records.benchmark import load_split as load_split
+from .records.benchmark import load_task as load_task
+from .reports.comparison.report import Comparison as Comparison
+from .reports.comparison.report import compare as compare
+from .reports.leaderboard.overview import leaderboard as leaderboard
+from .reports.leaderboard.submitting import submit as submit
+from .reports.leaderboard.submitting import submit_all as submit_all
+from .reports.study.report import reproduce as reproduce
+from .reports.sweep.report import sweep as sweep
 from .results.board import Board as Board
 from .results.evaluate_adapter import evaluate_metric as evaluate_metric
 from .results.frame import load_results as load_results
 from .results.model import Result as Result
 from .results.predictions import score_predictions as score_predictions
 from .results.stored import published_entries as published_entries
+
+__version__: str

@@ -72,7 +72,7 @@ def test_a_sweep_on_a_cluster_equals_the_serial_one_survives_a_kill_and_resumes(
     cluster, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)  # The workers are elsewhere, and cannot open mine.py.
-    monkeypatch.setattr("rca_fab_bench.harness.sweep.FEWEST_JOB_RUNS", 1)
+    monkeypatch.setattr("rca_fab_bench.harness.sweep.training.FEWEST_JOB_RUNS", 1)
     (tmp_path / "mine.py").write_text(METHOD.format(notes=str(tmp_path)))
 
     def trained():

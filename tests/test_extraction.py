@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import rca_fab_bench as rfb
-from rca_fab_bench.harness.sources import keep
+from rca_fab_bench.harness.entries.sources import keep
 
 CELLS = [
     "import math, torch\nimport torch.nn.functional as F\nimport rca_fab_bench as rfb\nfrom torch import nn",

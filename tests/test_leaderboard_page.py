@@ -5,8 +5,8 @@ import pytest
 
 from rca_fab_bench import Board
 from rca_fab_bench.reports.charts import BOTTOM, LEFT, RIGHT, TOP, Axis, Point, Series, chart, percent_axis
-from rca_fab_bench.reports.leaderboard_page import leaderboard_page
-from rca_fab_bench.reports.overview import write_page
+from rca_fab_bench.reports.leaderboard.overview import write_page
+from rca_fab_bench.reports.leaderboard.page import leaderboard_page
 from rca_fab_bench.results.board import Addition
 from rca_fab_bench.results.model import Source
 from tests.made_up import made_up

@@ -108,11 +108,12 @@ import datasets
 for streaming in (False, True):
     assert len(list(datasets.load_dataset("rca_fab_bench", "alpha1", streaming=streaming)["train"])) == 1224
     assert len(list(rca_fab_bench.load_dataset("alpha1", streaming=streaming)["train"])) == 1224
+assert rca_fab_bench.run("dp-fedavg", seeds=1).privacy.epsilon > 0
 assert not attempts, attempts
 """
 
 
-def test_loading_needs_no_network_and_a_task_no_heavy_import(tmp_path, monkeypatch):
+def test_loading_and_training_need_no_network_and_a_task_no_heavy_import(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HOME", str(tmp_path))
     monkeypatch.delenv("HF_UPDATE_DOWNLOAD_COUNTS")
     monkeypatch.delenv("HF_HUB_DISABLE_TELEMETRY")

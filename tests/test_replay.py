@@ -7,11 +7,11 @@ import pytest
 
 import rca_fab_bench as rfb
 from rca_fab_bench.features import encoder
-from rca_fab_bench.harness.decoys import decoy_task
-from rca_fab_bench.harness.fingerprints import fingerprint
-from rca_fab_bench.harness.fresh_process import FreshProcess
 from rca_fab_bench.harness.methods import from_source
-from rca_fab_bench.harness.replay import evaluate_and_replay
+from rca_fab_bench.harness.replay.check import evaluate_and_replay
+from rca_fab_bench.harness.replay.decoys import decoy_task
+from rca_fab_bench.harness.replay.fingerprints import fingerprint
+from rca_fab_bench.harness.replay.fresh_process import FreshProcess
 from rca_fab_bench.harness.running import prepare
 
 PRELUDE = """
@@ -156,7 +156,7 @@ def experiment(body, config=None, **options):
 
 
 def replayed(experiments):
-    with FreshProcess("rca_fab_bench.harness.replay") as process:
+    with FreshProcess("rca_fab_bench.harness.replay.check") as process:
         return evaluate_and_replay(experiments, process)
 
 
@@ -188,7 +188,7 @@ def test_an_honest_method_passes(refusals, case):
 
 
 def test_a_replay_that_would_never_end_is_stopped(monkeypatch):
-    monkeypatch.setattr("rca_fab_bench.harness.replay.SPARE_SECONDS", 1)
+    monkeypatch.setattr("rca_fab_bench.harness.replay.check.SPARE_SECONDS", 1)
     endless = """
         def wait_for_every_class(client):
             while len(client.y.unique()) < 8:

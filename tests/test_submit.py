@@ -9,8 +9,8 @@ import pytest
 
 import rca_fab_bench as rfb
 from rca_fab_bench.cli import main
-from rca_fab_bench.harness.submission import built_in_additions
-from rca_fab_bench.reports import submitting
+from rca_fab_bench.harness.entries.submission import built_in_additions
+from rca_fab_bench.reports.leaderboard import submitting
 
 METHOD = """\
 import rca_fab_bench as rfb

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 
 import rca_fab_bench as rfb
 from rca_fab_bench.cli import main
-from rca_fab_bench.harness import sweep as training
-from rca_fab_bench.harness.code_digest import digest_of
-from rca_fab_bench.harness.grid import grid
-from rca_fab_bench.reports.sweep_plot import MOST_LINES, plot
-from rca_fab_bench.reports.sweep_table import points, summary
+from rca_fab_bench.harness.sweep import training
+from rca_fab_bench.harness.sweep.code_digest import digest_of
+from rca_fab_bench.harness.sweep.grid import grid
+from rca_fab_bench.reports.sweep.plot import MOST_LINES, plot
+from rca_fab_bench.reports.sweep.table import points, summary
 
 CONSTANT = """
 import torch
@@ -93,7 +93,7 @@ def test_everything_that_determines_a_cell_is_in_its_key(folder, monkeypatch):
     assert key() == keys[0]
     (folder / "constant.py").write_text(CONSTANT.format(label=1))
     keys.append(key())
-    monkeypatch.setattr("rca_fab_bench.harness.grid.package_digest", lambda: "another version")
+    monkeypatch.setattr("rca_fab_bench.harness.sweep.grid.package_digest", lambda: "another version")
     keys.append(key())
     assert len(set(keys)) == len(keys)
 
@@ -130,7 +130,9 @@ def test_an_edit_to_anything_that_a_function_reaches_changes_its_digest(old):
 
 def test_a_digest_ignores_what_the_function_does_not_reach_and_the_process():
     assert digest_after(", 8", ", 9") == digest_after("import rca", "\n\nimport rca") == digest_after()
-    script = NOTEBOOK + "from rca_fab_bench.harness.code_digest import digest_of; print(digest_of(method))"
+    script = (
+        NOTEBOOK + "from rca_fab_bench.harness.sweep.code_digest import digest_of; print(digest_of(method))"
+    )
     printed = subprocess.check_output(
         [sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": "1"}
     )

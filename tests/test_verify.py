@@ -11,8 +11,8 @@ import pytest
 
 import rca_fab_bench as rfb
 from rca_fab_bench.cli import main
-from rca_fab_bench.harness.discrepancies import TOLERANCE, differences, inconsistencies
-from rca_fab_bench.harness.sources import built_in, keep
+from rca_fab_bench.harness.entries.discrepancies import TOLERANCE, differences, inconsistencies
+from rca_fab_bench.harness.entries.sources import built_in, keep
 from rca_fab_bench.results.scoring import score
 
 REPOSITORY_BOARD = Path(__file__).parents[1] / "leaderboard"

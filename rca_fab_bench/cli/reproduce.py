@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from rca_fab_bench.reports.study_tables import summary
+    from rca_fab_bench.reports.study.tables import summary
 
     study = rca_fab_bench.reproduce(args.out, draws=args.draws)
     print(

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from rca_fab_bench.harness.grid import Cell
+from rca_fab_bench.harness.sweep.grid import Cell
 from rca_fab_bench.records.benchmark import draw_parameters
 from rca_fab_bench.reports import wording
 from rca_fab_bench.reports.text_table import text_table

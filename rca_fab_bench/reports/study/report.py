@@ -10,13 +10,13 @@ import rca_fab_bench
 from rca_fab_bench.errors import BenchError
 from rca_fab_bench.files import write_atomically
 from rca_fab_bench.generator.checks import file_sha256
+from rca_fab_bench.harness.entries.submission import built_in_additions
 from rca_fab_bench.harness.study import Study, run_study, validation_accuracy
-from rca_fab_bench.harness.submission import built_in_additions
 from rca_fab_bench.harness.trials import Trial
 from rca_fab_bench.reports.figures import save
-from rca_fab_bench.reports.overview import write_page
-from rca_fab_bench.reports.study_figures import privacy_figure, skew_figure
-from rca_fab_bench.reports.study_tables import markdown
+from rca_fab_bench.reports.leaderboard.overview import write_page
+from rca_fab_bench.reports.study.figures import privacy_figure, skew_figure
+from rca_fab_bench.reports.study.tables import markdown
 from rca_fab_bench.results.board import Board
 from rca_fab_bench.results.model import Result
 

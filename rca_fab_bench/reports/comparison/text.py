@@ -2,10 +2,10 @@
 
 import textwrap
 
-from rca_fab_bench.harness.findings import Findings
-from rca_fab_bench.reports import comparison_tables as tables
+from rca_fab_bench.harness.comparison.findings import Findings
+from rca_fab_bench.reports.comparison import tables
+from rca_fab_bench.reports.comparison.verdict import PUBLIC, notes, privacy_caveat, verdict
 from rca_fab_bench.reports.text_table import printable, text_table
-from rca_fab_bench.reports.verdict import PUBLIC, notes, privacy_caveat, verdict
 
 WIDTH = 110
 MOST_ROWS = 31

@@ -27,12 +27,12 @@ from rca_fab_bench.results.model import Result, Spread, check_name
 from rca_fab_bench.results.predictions import score_predictions
 
 if TYPE_CHECKING:
-    from rca_fab_bench.harness.fresh_process import FreshProcess
-    from rca_fab_bench.harness.sources import Kept
+    from rca_fab_bench.harness.entries.sources import Kept
+    from rca_fab_bench.harness.replay.fresh_process import FreshProcess
 
 # Entries use seeds 0 to n − 1, and at least this many, so that nobody can pick lucky ones.
 FEWEST_SEEDS = 5
-REPLAY_MODULE = "rca_fab_bench.harness.replay"
+REPLAY_MODULE = "rca_fab_bench.harness.replay.check"
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def enter(submissions: Iterable[Submission], board: Board, overwrite: bool = Fal
 
 def built_in_additions(results: Iterable[Result]) -> list[Addition]:
     """Results of built-in methods with their sources, ready for `Board.add_all`. Nothing is replayed."""
-    from rca_fab_bench.harness.sources import built_in
+    from rca_fab_bench.harness.entries.sources import built_in
 
     pairs = [(result, built_in(result.method)) for result in results]
     return [
@@ -87,7 +87,7 @@ def train_entries(
 ) -> list[tuple[Result, str | None]]:
     """The entry that each source gives with its submission's settings, and why replay refuses it, if it does."""
     from rca_fab_bench.harness.evaluation import command
-    from rca_fab_bench.harness.replay import evaluate_and_replay
+    from rca_fab_bench.harness.replay.check import evaluate_and_replay
     from rca_fab_bench.harness.running import MOST_SEEDS, prepare, redraw, with_draws
 
     # Runs batch when they share their functions and their task. But a user's file may keep state in its
@@ -123,8 +123,8 @@ def score_kept_table(content: bytes, suffix: str, name: str, task: Task) -> Resu
 
 
 def _scored_methods(submissions: list[Submission]) -> list[Addition]:
-    from rca_fab_bench.harness.fresh_process import FreshProcess
-    from rca_fab_bench.harness.sources import keep
+    from rca_fab_bench.harness.entries.sources import keep
+    from rca_fab_bench.harness.replay.fresh_process import FreshProcess
 
     with FreshProcess(REPLAY_MODULE) as process, ExitStack() as stack:
         sources = [keep(each.method_or_predictions) for each in submissions]

@@ -10,14 +10,14 @@ import pandas as pd
 from tqdm import tqdm
 
 from rca_fab_bench.errors import MethodError
-from rca_fab_bench.harness.grid import Cell, grid
 from rca_fab_bench.harness.methods import MethodLike
-from rca_fab_bench.harness.sweep import stored, train_cells
+from rca_fab_bench.harness.sweep.grid import Cell, grid
+from rca_fab_bench.harness.sweep.training import stored, train_cells
 from rca_fab_bench.harness.workers import check_workers
 from rca_fab_bench.records.labelled import write_csv
 from rca_fab_bench.reports.figures import save
-from rca_fab_bench.reports.sweep_plot import plot
-from rca_fab_bench.reports.sweep_table import records, table
+from rca_fab_bench.reports.sweep.plot import plot
+from rca_fab_bench.reports.sweep.table import records, table
 from rca_fab_bench.results.model import Result
 
 TABLE_FILE = "sweep.csv"

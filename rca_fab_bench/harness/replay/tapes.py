@@ -16,7 +16,7 @@ from rca_fab_bench.errors import BenchError
 from rca_fab_bench.federation.messages import flatten, nodes, unflatten
 from rca_fab_bench.federation.server import Call
 from rca_fab_bench.federation.views import Holder
-from rca_fab_bench.harness.fingerprints import fingerprint
+from rca_fab_bench.harness.replay.fingerprints import fingerprint
 from rca_fab_bench.harness.trials import Experiment, Trial, train
 
 # A client's own training is not replayed from the tape, so float32 rounding may move a few of its predictions.

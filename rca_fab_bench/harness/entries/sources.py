@@ -74,7 +74,7 @@ def keep(method: MethodLike) -> Kept:
     elif name := _built_in_name(found.function):
         return built_in(name)
     elif callable(method) and not _is_published(found.function):
-        from rca_fab_bench.harness.extraction import extract
+        from rca_fab_bench.harness.entries.extraction import extract
 
         kept = extract(found.function)
     else:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rca_fab_bench.harness.findings import Findings, MethodScores
+from rca_fab_bench.harness.comparison.findings import Findings, MethodScores
 from rca_fab_bench.reports import wording
-from rca_fab_bench.reports.verdict import UNITS, in_points
+from rca_fab_bench.reports.comparison.verdict import UNITS, in_points
 from rca_fab_bench.results.resampling import Metrics
 
 METRIC_NAMES = {"accuracy": "Accuracy", "macro_f1": "Macro-F1"}

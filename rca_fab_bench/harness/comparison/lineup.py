@@ -6,7 +6,7 @@ from typing import Any
 
 from rca_fab_bench.errors import BenchError
 from rca_fab_bench.features.registry import Featurizer, featurizer
-from rca_fab_bench.harness.arms import Learner
+from rca_fab_bench.harness.comparison.arms import Learner
 from rca_fab_bench.harness.methods import Method, MethodLike, find_method
 
 OPEN_METHODS = ("ridge", "fedavg")  # Ridge's statistics add up, so federating loses nothing.

@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 
 from rca_fab_bench.records.benchmark import LABELS
 from rca_fab_bench.reports.figures import COLORS, GREY, new_figure
-from rca_fab_bench.reports.sweep_table import Point, axis_name, points, uncertainty, value_text
+from rca_fab_bench.reports.sweep.table import Point, axis_name, points, uncertainty, value_text
 from rca_fab_bench.reports.text_table import printable
 from rca_fab_bench.reports.wording import TEST_NAMES
 from rca_fab_bench.results.model import IN_DISTRIBUTION

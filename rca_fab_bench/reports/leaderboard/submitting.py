@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from rca_fab_bench.harness.submission import FEWEST_SEEDS, Submission, enter
-from rca_fab_bench.reports.overview import write_page
+from rca_fab_bench.harness.entries.submission import FEWEST_SEEDS, Submission, enter
+from rca_fab_bench.reports.leaderboard.overview import write_page
 from rca_fab_bench.reports.terminal import describe, describe_rank
 from rca_fab_bench.results.board import Board
 from rca_fab_bench.results.model import Result

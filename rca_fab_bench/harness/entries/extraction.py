@@ -17,11 +17,11 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from rca_fab_bench.errors import BenchError
-from rca_fab_bench.harness import definitions
-from rca_fab_bench.harness.definitions import Definition, Namespace
-from rca_fab_bench.harness.fingerprints import fingerprint
+from rca_fab_bench.harness.entries import definitions
+from rca_fab_bench.harness.entries.definitions import Definition, Namespace
+from rca_fab_bench.harness.entries.sources import Kept, is_installed
 from rca_fab_bench.harness.methods import module_name
-from rca_fab_bench.harness.sources import Kept, is_installed
+from rca_fab_bench.harness.replay.fingerprints import fingerprint
 
 
 def extract(function: Callable[..., Any]) -> Kept:

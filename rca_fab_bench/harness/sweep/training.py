@@ -7,9 +7,9 @@ from pathlib import Path
 
 from rca_fab_bench.errors import BenchError, MethodError
 from rca_fab_bench.files import write_atomically
-from rca_fab_bench.harness.code_digest import package_digest
 from rca_fab_bench.harness.evaluation import evaluate
-from rca_fab_bench.harness.grid import Cell
+from rca_fab_bench.harness.sweep.code_digest import package_digest
+from rca_fab_bench.harness.sweep.grid import Cell
 from rca_fab_bench.harness.trials import MOST_RUNS, Experiment
 from rca_fab_bench.harness.workers import completed
 from rca_fab_bench.records.benchmark import draw_parameters, load_task

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from rca_fab_bench.harness.findings import Findings, MethodScores, Site
+from rca_fab_bench.harness.comparison.findings import Findings, MethodScores, Site
 from rca_fab_bench.reports.wording import count, epsilon, percent
 from rca_fab_bench.results.resampling import Metrics, Value
 

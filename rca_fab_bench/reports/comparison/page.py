@@ -4,10 +4,10 @@ import itertools
 
 from markupsafe import Markup
 
-from rca_fab_bench.harness.findings import Findings
-from rca_fab_bench.reports import comparison_tables as tables
-from rca_fab_bench.reports import verdict, wording
+from rca_fab_bench.harness.comparison.findings import Findings
+from rca_fab_bench.reports import wording
 from rca_fab_bench.reports.charts import Axis, Point, Series, chart, percent_axis
+from rca_fab_bench.reports.comparison import tables, verdict
 from rca_fab_bench.reports.page import render
 
 MOST_LABELS = 16

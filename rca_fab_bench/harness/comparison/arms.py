@@ -8,9 +8,9 @@ import numpy as np
 
 from rca_fab_bench.features.registry import Featurizer
 from rca_fab_bench.federation.ledger import Ledger, Track
+from rca_fab_bench.harness.comparison.shared_features import SharedFeatures
 from rca_fab_bench.harness.guarantee import guarantee
 from rca_fab_bench.harness.methods import Method
-from rca_fab_bench.harness.shared_features import SharedFeatures
 from rca_fab_bench.harness.trials import Experiment, train
 from rca_fab_bench.records.own import Indices, Records
 from rca_fab_bench.records.splits import Plan, Split

@@ -13,11 +13,11 @@ import msgspec
 
 from rca_fab_bench.errors import BenchError
 from rca_fab_bench.files import write_atomically
-from rca_fab_bench.harness.findings import Findings
+from rca_fab_bench.harness.comparison.findings import Findings
 from rca_fab_bench.records import splits
 from rca_fab_bench.records.own import Records, read_records
-from rca_fab_bench.reports import verdict
-from rca_fab_bench.reports.comparison_text import comparison_text
+from rca_fab_bench.reports.comparison import verdict
+from rca_fab_bench.reports.comparison.text import comparison_text
 from rca_fab_bench.results.model import dump_json
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class Comparison(Findings, kw_only=True, frozen=True):
 
     def to_html(self) -> str:
         """One self-contained page."""
-        from rca_fab_bench.reports.comparison_page import comparison_page
+        from rca_fab_bench.reports.comparison.page import comparison_page
 
         return comparison_page(self)
 
@@ -110,8 +110,8 @@ def compare(
         _check_folder(Path(out).expanduser(), source)
 
     # Only now is torch imported, so that bad input is refused at once.
-    from rca_fab_bench.harness.comparing import run_comparison
-    from rca_fab_bench.harness.lineup import choose_features, line_up
+    from rca_fab_bench.harness.comparison.comparing import run_comparison
+    from rca_fab_bench.harness.comparison.lineup import choose_features, line_up
 
     chosen = list(methods) if isinstance(methods, Iterable) and not isinstance(methods, str) else [methods]
     mappings = choose_features(features, cache, len(records.site_names))

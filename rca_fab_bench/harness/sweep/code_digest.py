@@ -32,7 +32,8 @@ def package_digest() -> str:
     root, digest = Path(rca_fab_bench.__file__).parent, hashlib.sha256(rca_fab_bench.__version__.encode())
     # `**` would not follow the link to the baselines in a checkout.
     for path in sorted({*root.rglob("*"), *root.glob("*/*")}):
-        if path.suffix in (".py", ".toml", ".txt", ".parquet") and path.parent.name not in _PRESENTATION:
+        layer = path.relative_to(root).parts[0]
+        if path.suffix in (".py", ".toml", ".txt", ".parquet") and layer not in _PRESENTATION:
             digest.update(path.read_bytes())
     return digest.hexdigest()
 

@@ -16,10 +16,10 @@ from pathlib import Path
 import cloudpickle
 
 from rca_fab_bench.errors import BenchError
-from rca_fab_bench.harness.decoys import decoy_featurizer, decoy_task
 from rca_fab_bench.harness.evaluation import summarize, with_random_labels
-from rca_fab_bench.harness.fresh_process import FreshProcess
-from rca_fab_bench.harness.tapes import Recording, play, record
+from rca_fab_bench.harness.replay.decoys import decoy_featurizer, decoy_task
+from rca_fab_bench.harness.replay.fresh_process import FreshProcess
+from rca_fab_bench.harness.replay.tapes import Recording, play, record
 from rca_fab_bench.harness.trials import Experiment
 from rca_fab_bench.results.model import Result
 

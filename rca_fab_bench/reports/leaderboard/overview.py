@@ -13,7 +13,7 @@ from rca_fab_bench.results.stored import published_entries
 
 def write_page(board: Board) -> list[Result]:
     """Refresh a board's leaderboard.json and index.html from its entries, and return those."""
-    from rca_fab_bench.reports.leaderboard_page import leaderboard_page
+    from rca_fab_bench.reports.leaderboard.page import leaderboard_page
 
     with board.lock:
         entries = board.refresh()

@@ -13,10 +13,15 @@ from typing import NamedTuple
 import msgspec
 
 from rca_fab_bench.errors import BenchError
-from rca_fab_bench.harness.discrepancies import TOLERANCE, differences, inconsistencies
-from rca_fab_bench.harness.fresh_process import FreshProcess
-from rca_fab_bench.harness.sources import Kept, built_in, built_ins
-from rca_fab_bench.harness.submission import REPLAY_MODULE, Submission, score_kept_table, train_entries
+from rca_fab_bench.harness.entries.discrepancies import TOLERANCE, differences, inconsistencies
+from rca_fab_bench.harness.entries.sources import Kept, built_in, built_ins
+from rca_fab_bench.harness.entries.submission import (
+    REPLAY_MODULE,
+    Submission,
+    score_kept_table,
+    train_entries,
+)
+from rca_fab_bench.harness.replay.fresh_process import FreshProcess
 from rca_fab_bench.harness.workers import check_workers, completed
 from rca_fab_bench.records.benchmark import load_task
 from rca_fab_bench.results.board import Board

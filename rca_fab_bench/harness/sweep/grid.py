@@ -12,9 +12,9 @@ from typing import Any
 from rca_fab_bench.errors import BenchError
 from rca_fab_bench.features.registry import Featurizer, featurizer
 from rca_fab_bench.generator.configs import config_name, whole_number
-from rca_fab_bench.harness.code_digest import digest_of, package_digest
 from rca_fab_bench.harness.methods import Method, MethodLike, find_method
 from rca_fab_bench.harness.running import MOST_SEEDS
+from rca_fab_bench.harness.sweep.code_digest import digest_of, package_digest
 
 MOST_CELLS = 100_000
 

@@ -6,10 +6,10 @@ from collections.abc import Callable
 import numpy as np
 
 from rca_fab_bench.errors import BenchError
-from rca_fab_bench.harness.arms import Learner, Trainer
-from rca_fab_bench.harness.findings import Data, Findings, MethodScores, Protocol, Site
-from rca_fab_bench.harness.lineup import Lineup
-from rca_fab_bench.harness.shared_features import share
+from rca_fab_bench.harness.comparison.arms import Learner, Trainer
+from rca_fab_bench.harness.comparison.findings import Data, Findings, MethodScores, Protocol, Site
+from rca_fab_bench.harness.comparison.lineup import Lineup
+from rca_fab_bench.harness.comparison.shared_features import share
 from rca_fab_bench.records.own import Indices, Records
 from rca_fab_bench.records.splits import Plan, held_out_sites
 from rca_fab_bench.results.resampling import Metrics, Scorer

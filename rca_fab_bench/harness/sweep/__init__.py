@@ -1,0 +1,1 @@
+"""Training a grid of methods, data and parameters, so that an interrupted one resumes."""
