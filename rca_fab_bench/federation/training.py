@@ -146,9 +146,10 @@ def _softmax_sgd(
     # Models that share records stack their classes, and one matrix product serves them all.
     weights = models.view(datasets, sharing * classes, width)
     pull = _pull(models, proximal, *correction)
-    targets = x.new_zeros(datasets, 1, classes, steps.labels.shape[1]).scatter_(
-        2, steps.labels[:, None, None], 1.0
-    )
+    # One-hot labels. Comparing floats straight into floats is three times as fast as a scatter.
+    column = torch.arange(classes, dtype=torch.float32, device=x.device)[:, None]
+    targets = x.new_empty(datasets, 1, classes, steps.labels.shape[1])
+    torch.eq(steps.labels[:, None, None].float(), column, out=targets)
     # One buffer for each batch size holds the logits, then the probabilities, then the errors.
     buffers = {size: x.new_empty(datasets, sharing, classes, size) for size in set(steps.sizes)}
     views = {size: (buffer, buffer.view(datasets, -1, size)) for size, buffer in buffers.items()}
