@@ -188,6 +188,14 @@ def test_ridge_is_the_pooled_solution_at_any_skew(sizes, seed, penalty):
     assert found == pytest.approx(np.c_[pooled.coef_, pooled.intercept_], abs=1e-4)
 
 
+def test_ridge_is_the_pooled_solution_on_wide_sparse_features():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(40, 300)) * (rng.random((40, 300)) < 0.03), rng.integers(3, size=40)
+    pooled = Ridge(1.0).fit(x, np.eye(3)[y])
+    found = trained("ridge", toy.roster_of(with_intercept(x), y, (9, 31), 3), balanced=False)
+    assert found == pytest.approx(np.c_[pooled.coef_, pooled.intercept_], abs=1e-4)
+
+
 def test_balanced_ridge_is_ridge_on_equally_common_classes():
     # The classes share one covariance, and the first is there three times over.
     rng = np.random.default_rng(0)

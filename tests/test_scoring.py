@@ -122,7 +122,12 @@ def test_the_evaluate_metric_agrees_with_scikit_learn_and_never_truncates():
 
 
 def test_results_and_reports_import_nothing_heavy():
-    modules = ["results.predictions", "results.frame", "results.evaluate_adapter", "reports.leaderboard.overview"]
+    modules = [
+        "results.predictions",
+        "results.frame",
+        "results.evaluate_adapter",
+        "reports.leaderboard.overview",
+    ]
     code = f"import sys, {', '.join(f'rca_fab_bench.{name}' for name in modules)}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"torch", "pandas", "evaluate", "datasets", "jinja2", "scipy"} & set(loaded)
