@@ -1,21 +1,32 @@
 """One-shot ridge regression on the labels. Its statistics add up, so skew between clients changes nothing."""
 
+import functools
+
 import torch
 from torch import Tensor
 
-from rca_fab_bench import BenchError, Client, Federation, batched
+from rca_fab_bench import BenchError, Client, Federation
 from rca_fab_bench.baselines.zero_shot import zero_shot
 
 # The server's matrices grow with the square of the width, and its time with the cube.
 MOST_FEATURES = 8192
 
 
-@batched
+@functools.lru_cache(maxsize=1)
+def upper_triangle(width: int, device: torch.device) -> Tensor:
+    """Where the cells of a square matrix's upper triangle are, counted row by row."""
+    rows, columns = torch.triu_indices(width, width, device=device)
+    return rows * width + columns
+
+
 def moments(client: Client) -> tuple[Tensor, Tensor]:
     """The upper triangle of the mean of x xᵀ, and the mean of y xᵀ [classes, features]."""
-    rows, columns = torch.triu_indices(client.n_features, client.n_features, device=client.device)
-    x = client.x / client.n_records
-    return (x.T @ client.x)[rows, columns], client.one_hot.T @ x
+    x = client.x
+    # Hashed n-grams are wide and nearly all zeros. Skipping those is five times as fast.
+    sparse = client.n_features > 256 and x.count_nonzero() < x.numel() / 10
+    gram = (x.to_sparse() if sparse else x).T @ x
+    triangle = gram.take(upper_triangle(client.n_features, client.device))
+    return triangle / client.n_records, client.one_hot.T @ x / client.n_records
 
 
 def ridge(fed: Federation, penalty: float = 1.0, balanced: bool = True, prior: float = 0.0) -> Tensor:
@@ -28,15 +39,17 @@ def ridge(fed: Federation, penalty: float = 1.0, balanced: bool = True, prior: f
     if penalty <= 0:
         raise BenchError(f"penalty must be above 0, not {penalty}")
     triangle, cross = (moment.double() for moment in fed.mean(moments))
-    gram = triangle.new_empty(fed.n_features, fed.n_features)
-    rows, columns = torch.triu_indices(fed.n_features, fed.n_features, device=fed.device)
-    gram[rows, columns] = gram[columns, rows] = triangle
+    gram, cells = (
+        triangle.new_empty(fed.n_features, fed.n_features),
+        upper_triangle(fed.n_features, fed.device),
+    )
+    gram.put_(cells, triangle).T.put_(cells, triangle)
 
     observed = cross[:, -1:]  # The intercept's column holds each class's share of the records.
     means = cross[:, :-1] / observed.where(observed > 0, 1)
     shares = observed.sign() / observed.sign().sum() if balanced else observed
     centre = (shares * means).sum(0)
-    covariance = gram[:-1, :-1] + means.T @ ((shares - observed) * means) - centre.outer(centre)
+    covariance = gram[:-1, :-1].addmm_(means.T, (shares - observed) * means).addr_(centre, -centre)
     targets = shares * (means - centre)
 
     pull = penalty / sum(fed.sizes)
