@@ -58,7 +58,8 @@ class Release:
         weights = torch.from_numpy(self._weights[units, None]).to(self._device)
         terms, norms = mechanism.clipped_sum(parts, self._clips, weights, self._gaussians[0].nonnegative)
         self._sums = [a + b for a, b in zip(self._sums, terms, strict=True)] if self._sums else terms
-        self._clipped.append(norms > self._clips)
+        # A message that was scaled to the clip already is above it or below by rounding, which varies by CPU.
+        self._clipped.append(norms > self._clips * (1 + 1e-5))
         if self._share:
             # Centred, the bit is a contribution of norm 1/2, and sampling can treat it like any other.
             self._unclipped_weight += ((0.5 - self._clipped[-1].double()) * weights).sum(1)

@@ -119,7 +119,7 @@ def _by_site(sites: Sequence[Site]) -> str:
     signs = [
         (site.name, site.federated_minus_alone.accuracy.sign) for site in sites if site.federated_minus_alone
     ]
-    words = {1: "accuracy rises at", -1: "accuracy falls at", 0: "the change is within noise at"}
+    words = {1: "accuracy rises at", -1: "accuracy falls at", 0: "the change in accuracy is within noise at"}
     named = {phrase: [name for name, sign in signs if sign == wanted] for wanted, phrase in words.items()}
     parts = [
         f"{phrase} {'every site' if len(names) == len(sites) else _listed(names)}"
