@@ -1,6 +1,7 @@
 """Track and bytes follow from what passes, whatever the method says of itself."""
 
 import functools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import rca_fab_bench as rfb
 
 PRIVATE = {"clip": 1, "noise_multiplier": 1}
 WEIGHTS = torch.zeros(10)
+x = torch.zeros(1000)  # It shares its name with an attribute of the client.
 
 
 def mean_x(client):
@@ -30,6 +32,8 @@ def record_x(record):
         (lambda fed: fed.mean(mean_x), "federated"),
         (lambda fed: fed.gather(mean_x), "federated"),
         (lambda fed: fed.gather(lambda client: set(client.texts[0].split())), "federated"),
+        (lambda fed: fed.gather(lambda client: tuple(torch.arange(50.0).topk(20))), "federated"),
+        (lambda fed: fed.gather(lambda client, rank: torch.ones(rank, 4), rank=20), "federated"),
         (lambda fed: fed.private_mean(mean_x, **PRIVATE), "client-dp"),
         (lambda fed: fed.private_mean(record_x, unit="record", **PRIVATE), "record-dp"),
         (
@@ -60,8 +64,22 @@ def test_track(method, track):
     assert toy.fit(method, toy.roster((20, 20))).ledger.track == track
 
 
+def test_a_very_short_text_in_a_messages_key_is_no_quotation():
+    roster = toy.roster((2, 2))
+    roster.texts[0] = "."
+    assert toy.fit(lambda fed: fed.mean(lambda client: {"w.delta": 0.0}), roster).ledger.track == "federated"
+
+
 def closure(weights):
     return lambda client: weights
+
+
+def through(helper):
+    return lambda client: helper(client)
+
+
+def from_state(state):
+    return lambda client: state.weights
 
 
 @pytest.mark.parametrize(
@@ -76,6 +94,10 @@ def closure(weights):
         (lambda fed: fed.mean(lambda client: WEIGHTS), 80),
         (lambda fed: fed.mean(closure(torch.zeros(10))), 80),
         (lambda fed: fed.mean(functools.partial(lambda client, w: w, w=WEIGHTS)), 80),
+        (lambda fed: fed.mean(through(closure(torch.zeros(10)))), 80),
+        (lambda fed: fed.mean(from_state(SimpleNamespace(weights=torch.zeros(10)))), 80),
+        (lambda fed: fed.mean(lambda client: sum(WEIGHTS for _ in range(2))), 80),
+        (lambda fed: fed.mean(mean_x), 16),
         (lambda fed: fed.gather(lambda client: "né"), 3),
         (lambda fed: fed.local(lambda client, w: w, WEIGHTS), 40),
         (lambda fed: fed.private_mean(lambda r: rfb.Outer(r.one_hot, r.x), unit="record", **PRIVATE), 48),

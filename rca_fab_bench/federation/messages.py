@@ -1,10 +1,7 @@
 """Whatever passes between server and client, taken apart into tensors and a hashable layout, and sized."""
 
-import contextlib
-import functools
-import inspect
 import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import cloudpickle
@@ -97,34 +94,3 @@ def other_bytes(layout: Layout) -> int:
         elif kind == "constant" and detail[1] is not None:
             size += len(detail[1].encode()) if isinstance(detail[1], str) else NUMBER_BYTES
     return size
-
-
-def captured_bytes(function: Callable[..., Any]) -> int:
-    """The size of the arrays and modules that a client function reaches without being passed them.
-
-    Weights read through a closure or a global would still have to be sent, so they count as broadcast.
-    """
-    reached: list[Any] = []
-    while isinstance(function, functools.partial):
-        reached += [function.args, function.keywords]
-        function = function.func
-    owner = getattr(function, "__self__", function)
-    if not inspect.isfunction(owner):
-        reached.append(getattr(owner, "__dict__", None))
-    plain = getattr(function, "__func__", function)
-    if inspect.isfunction(plain):
-        reached += [plain.__defaults__, *map(plain.__globals__.get, plain.__code__.co_names)]
-        for cell in plain.__closure__ or ():
-            with contextlib.suppress(ValueError):  # a variable that is not assigned yet
-                reached.append(cell.cell_contents)
-    return _array_bytes(reached, depth=4)
-
-
-def _array_bytes(value: Any, depth: int) -> int:
-    if isinstance(value, Tensor | np.ndarray):
-        return value.nbytes
-    if isinstance(value, nn.Module):
-        return tensor_bytes(Architecture(value).tensors)
-    if depth and isinstance(value, tuple | list | dict):
-        return sum(_array_bytes(v, depth - 1) for v in (value.values() if isinstance(value, dict) else value))
-    return 0

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from rca_fab_bench.federation import looping, messages, vmapping
 from rca_fab_bench.federation.batch import Batch, Block, Indices
+from rca_fab_bench.federation.captured import captured_bytes
 from rca_fab_bench.federation.ledger import Exchange
 from rca_fab_bench.federation.pooling import holds_records
 
@@ -39,7 +40,7 @@ class Traffic:
         if call.kind == "pooled":
             return Exchange("pooled", 0, passes, self.read_text, records_sent=True)
         download = messages.tensor_bytes(call.tensors) + messages.other_bytes(call.layout)
-        download += messages.captured_bytes(call.function)
+        download += captured_bytes(call.function)
         upload = self.upload_bytes / max(1, self.uploads)
         if call.quantile_share:
             upload += 2 * messages.NUMBER_BYTES  # the clip goes down and the count comes up

@@ -21,6 +21,7 @@ import numpy as np
 import torch
 
 import rca_fab_bench
+from rca_fab_bench.federation.captured import instructions
 
 _ATOMS = (type(None), bool, int, float, complex, str)
 _PRESENTATION = ("cli", "reports", "loading_script")
@@ -108,7 +109,7 @@ def _function_parts(function: FunctionType, own: str) -> list[Any]:
         # A library's decorator holds the user's function in its closure.
         return [*_library(module), function.__qualname__, [cell for cell in cells if callable(cell)]]
     reached = []
-    for step in _instructions(function.__code__):
+    for step in instructions(function.__code__):
         if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
             reached.append(function.__globals__.get(step.argval))
         elif step.opname == "IMPORT_NAME":
@@ -116,13 +117,6 @@ def _function_parts(function: FunctionType, own: str) -> list[Any]:
                 reached.append(importlib.import_module(step.argval))
     defaults = function.__defaults__, function.__kwdefaults__
     return [_source(module), function.__code__, defaults, vars(function), cells, reached]
-
-
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _instructions(constant)
 
 
 def _members(owner: ModuleType | type) -> dict[str, Any]:
