@@ -20,6 +20,7 @@ import numpy as np, torch
 import rca_fab_bench as rfb
 
 STASH = []
+MODEL = torch.zeros(8, 64)
 DP = dict(clip=1.0, noise_multiplier=1.0)
 
 def update(client, weights, lr=0.5):
@@ -59,6 +60,8 @@ LEAKS = {
         if not os.path.exists("cache.pt"):
             torch.save(stolen(), "cache.pt")
         return torch.load("cache.pt")""",
+    "the broadcast of call 1 (one model for all seeds)": """
+        return MODEL.add_(fed.private_mean(update, MODEL, **DP))""",
     "the broadcast of call 2": "fed.private_mean(stash, **DP); return fed.private_mean(update, stolen(), **DP)",
     "the settings of call 2": "fed.private_mean(stash, **DP); return fed.mean(update, weights, lr=share())",
     "the release parameters of call 2 (clip)": """

@@ -30,7 +30,8 @@ MOST_SLOWDOWN = 10
 _LEAK = (
     "Replay found a leak. With the recorded releases but other client records, {}. With the same records "
     "nothing changed, so data leaked around the ledger, such as through a closure, a global or a cache. "
-    "All that the server learns must be the return value of a call to `fed`."
+    "All that the server learns must be the return value of a call to `fed`, and nothing, such as a global "
+    "model, may pass from one seed's run to another's."
 )
 _UNREPEATABLE = (
     "Replay cannot check this method, because it is not deterministic or needs more than its own file. In a "
@@ -75,7 +76,7 @@ def _on_decoys(recordings: dict[int, Recording]) -> dict[int, Recording]:
         # A client's own model may depend on its own records, so one client keeps them.
         task = tasks(true.task, recording.scored_at_clients)
         decoy = dataclasses.replace(true, task=task, featurizer=featurizers(true.featurizer, task, true.task))
-        changed[index] = dataclasses.replace(recording, experiment=decoy)
+        changed[index] = dataclasses.replace(recording, experiment=decoy, first_seed_last=True)
     return changed
 
 

@@ -29,13 +29,17 @@ class Divergence(BaseException):
 
 @dataclass(frozen=True)
 class Recording:
-    """An experiment with a tape and the predictions [models, test records] of each of its seeds."""
+    """An experiment with a tape and the predictions [models, test records] of each of its seeds.
+
+    With `first_seed_last` it is played in another order, which shows if one run feeds on another.
+    """
 
     experiment: Experiment
     tapes: list[Path]
     predictions: list[NDArray[np.int64]]
     private: bool
     scored_at_clients: bool
+    first_seed_last: bool = False
 
 
 def record(experiments: Sequence[Experiment], folder: Path) -> list[tuple[list[Trial], Recording]]:
@@ -63,7 +67,7 @@ def play(recordings: Sequence[Recording]) -> list[str | None]:
     tapes = [[_Tape(path, each.private) for path in each.tapes] for each in recordings]
     hooks = [[{"tap": tape.play, "rewrite": tape.check} for tape in own] for own in tapes]
     try:
-        trials = _train_seeds([each.experiment for each in recordings], hooks)
+        trials = _train_seeds([each.experiment for each in recordings], hooks, recordings[0].first_seed_last)
     except (BenchError, Divergence) as error:
         if len(recordings) == 1:
             return [str(error) if isinstance(error, Divergence) else f"it failed at {error}"]
@@ -166,15 +170,19 @@ def _form(call: Call, release: Any) -> bytes | None:
     return fingerprint((keys, unflatten(layout, map(torch.zeros_like, tensors))))
 
 
-def _train_seeds(experiments: Sequence[Experiment], hooks: list[list[dict[str, Any]]]) -> list[list[Trial]]:
+def _train_seeds(
+    experiments: Sequence[Experiment], hooks: list[list[dict[str, Any]]], first_seed_last: bool = False
+) -> list[list[Trial]]:
     """`train`, with a `tap` or `rewrite` of its own for each seed."""
     runs = [
-        dataclasses.replace(experiment, seeds=[seed], **hook)
-        for experiment, own in zip(experiments, hooks, strict=True)
-        for seed, hook in zip(experiment.seeds, own, strict=True)
+        [dataclasses.replace(e, seeds=[seed], **hook) for seed, hook in zip(e.seeds, own, strict=True)]
+        for e, own in zip(experiments, hooks, strict=True)
     ]
-    trials = iter(train(runs))
-    return [[next(trials)[0] for _ in experiment.seeds] for experiment in experiments]
+    trials: dict[Experiment, list[Trial]] = {}
+    for seeds in (slice(1, None), slice(1)) if first_seed_last else (slice(None),):
+        stage = [run for own in runs for run in own[seeds]]
+        trials.update(zip(stage, train(stage), strict=True))
+    return [[trials[run][0] for run in own] for own in runs]
 
 
 def _predictions(trial: Trial) -> NDArray[np.int64]:
