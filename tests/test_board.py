@@ -59,7 +59,6 @@ def test_entries_keep_and_share_their_source(board):
     assert first.source == second.source and len(list(board.folder.glob("sources/*"))) == 2
     assert (board.read_source(first), board.source_path(third).suffix) == (b"code", ".csv")
     assert (first.source.kind, third.source.kind) == ("code", "predictions")
-    assert board.find("a", second.dataset) == second and board.find("b", second.dataset) is None
 
 
 def test_an_entry_is_only_replaced_when_asked(board):
@@ -180,3 +179,10 @@ def test_another_sites_folder_is_not_taken_over(tmp_path):
     with pytest.raises(BenchError, match="not a leaderboard"):
         Board(tmp_path).add(made_up("a"))
     assert not (tmp_path / "leaderboard.json").exists()
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    Board("~/board").add(made_up("a"))
+    assert [path.name for path in tmp_path.iterdir()] == ["board"]

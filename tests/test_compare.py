@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn.linear_model import Ridge
 
 import rca_fab_bench as rfb
@@ -217,3 +218,43 @@ def test_a_small_file_gets_more_splits_and_a_seed_changes_them(quick):
     assert (default.protocol.splits, default.overall.federated.records) == (10, 600)
     assert default.overall.held_out == quick.overall.held_out
     assert reseeded.overall.alone != quick.overall.alone
+
+
+def test_small_sites_gain_nothing_from_their_own_random_labels():
+    """Folds that were stratified by label would put this near 20%."""
+    rng = np.random.default_rng(0)
+    rows = [(f"word{i}", f"label{rng.integers(8)}", f"site{i % 60}") for i in range(1200)]
+    found = rfb.compare(
+        pd.DataFrame(rows, columns=["text", "label", "site"]), **QUICK | {"methods": "majority"}
+    )
+    assert found.overall.alone.accuracy.mean == pytest.approx(1 / 8, abs=0.03)
+
+
+def test_a_model_that_outlives_its_split_is_refused():
+    weights = torch.zeros(8, 256)
+
+    def remembering(fed):
+        return weights.add_(fed.mean(lambda c, w: rfb.local_sgd(c, w, epochs=1) - w, weights)).clone()
+
+    with pytest.raises(rfb.MethodError, match="make the model inside the method"):
+        rfb.compare(SAMPLE, **QUICK | {"methods": remembering})
+
+
+def test_private_methods_of_one_name_stay_apart():
+    def at(unit):
+        def method(fed, epsilon):
+            options = {"clip": 1, "noise_multiplier": rfb.noise_for(epsilon), "unit": unit}
+            return fed.private_mean(rfb.batched(lambda view: view.normal(8, 256)), **options)
+
+        return method
+
+    found = rfb.compare(SAMPLE, **QUICK | {"methods": [at("record"), at("client")], "epsilons": [8]})
+    assert [(each.name, each.track) for each in found.private] == [
+        ("method #1", "record-dp"),
+        ("method #2", "client-dp"),
+    ]
+
+
+def test_ridge_with_a_prior_equals_its_pooled_self():
+    found = rfb.compare(SAMPLE, **QUICK, params={"prior": 1})
+    assert found.overall.federated.accuracy.mean == pytest.approx(found.overall.pooled.accuracy.mean)

@@ -59,6 +59,19 @@ def test_unusable_columns_are_refused_without_quoting_them(change, message):
     assert "secret" not in str(refusal.value)
 
 
+@pytest.mark.parametrize(
+    "row",
+    [
+        ("a", "Tan skipped the rinse on lot K7731 for customer Acme", "NA"),
+        ("Tan skipped the rinse.", "Tan skipped the rinse.", "NA"),
+        ("操作员跳过了清洗步骤", "操作员跳过了清洗步骤", "NA"),
+    ],
+)
+def test_a_stray_text_is_no_labels_name(row):
+    records = read([*PLAIN, (*row, ""), ("report 99", "Rare cause", "NA", "")])
+    assert set(records.label_names) == {"a", "b", "Rare cause", "(stray text 1)"}
+
+
 def test_one_column_cannot_play_two_roles():
     with pytest.raises(BenchError, match="a column of its own"):
         read(PLAIN, text="Description", label="description")

@@ -123,8 +123,8 @@ def test_a_predictions_file_is_kept_and_its_command_works(suffix, monkeypatch):
     assert (entry.track, entry.scores["test_id"].accuracy.mean) == ("self-reported", 0.25)
     assert rfb.Board("leaderboard").read_source(entry) == path.read_bytes()
     monkeypatch.chdir("leaderboard")
-    assert main([*shlex.split(entry.command)[1:], "--leaderboard", "../copy"]) == 0
-    assert rfb.Board("../copy").entries() == [entry]
+    assert main(shlex.split(entry.command)[1:]) == 0
+    assert rfb.submit(entry.source.file, "-mine", leaderboard="../copy") == entry
 
 
 def test_predictions_import_no_torch():

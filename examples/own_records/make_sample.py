@@ -4,9 +4,9 @@ Texts and labels come from the project's generator. The six sites differ tenfold
 and every tenth report is exported twice.
 """
 
+import argparse
 import datetime
 import random
-import sys
 from pathlib import Path
 
 import rca_fab_bench as rfb
@@ -33,4 +33,7 @@ def make_sample(path: Path, records: int = 600) -> None:
 
 
 if __name__ == "__main__":
-    make_sample(Path(sys.argv[1]), *map(int, sys.argv[2:]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("path", type=Path, metavar="FILE")
+    parser.add_argument("records", type=int, nargs="?", default=600, metavar="RECORDS")
+    make_sample(**vars(parser.parse_args()))

@@ -2,13 +2,17 @@
 
 import argparse
 
+from rca_fab_bench.cli import options
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--out", required=True, metavar="DIR", help="the folder to write")
-    draw = parser.add_argument_group("one draw, in place of the three published configs")
-    draw.add_argument("--alpha", type=float, metavar="A", help="Dirichlet concentration (default: 1)")
-    draw.add_argument("--clients", type=int, metavar="K", help="number of fabs (default: 6)")
-    draw.add_argument("--data-seed", type=int, metavar="S", help="seed of the draw (default: the paper's)")
+    parser.add_argument(
+        "--out",
+        required=True,
+        metavar="DIR",
+        help="the folder for the published configs, or for a fresh draw",
+    )
+    options.add_draw(parser)
 
 
 def main(args: argparse.Namespace) -> None:

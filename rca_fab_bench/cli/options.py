@@ -13,9 +13,8 @@ FEATURES_HELP = (
 )
 
 
-def add_data(parser: argparse.ArgumentParser) -> None:
+def add_config(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--config", metavar="NAME", help="alpha100, alpha1 (the default) or alpha0.1")
-    add_draw(parser)
 
 
 def add_draw(parser: argparse.ArgumentParser) -> None:

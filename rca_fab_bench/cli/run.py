@@ -10,7 +10,8 @@ from rca_fab_bench.cli import options
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("method", metavar="METHOD", help=options.METHOD_HELP)
-    options.add_data(parser)
+    options.add_config(parser)
+    options.add_draw(parser)
     options.add_training(parser)
     parser.add_argument(
         "--test", action="append", default=[], metavar="FILE", help="also score on these records"

@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"{options.METHOD_HELP}; or a CSV, JSON Lines or Parquet file of id, prediction and optionally seed",
     )
     parser.add_argument("--name", required=True, help="the entry's name")
-    parser.add_argument("--config", metavar="NAME", help="alpha100, alpha1 (the default) or alpha0.1")
+    options.add_config(parser)
     options.add_training(parser)
     parser.add_argument(
         "--leaderboard", default="leaderboard", metavar="DIR", help="made if missing (default: ./%(default)s)"

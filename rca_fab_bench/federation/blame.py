@@ -18,6 +18,8 @@ class LocatedError(MethodError):
 
 def _locate(error: BaseException, function: Callable[..., Any], hint: str) -> LocatedError:
     """`error`, placed at the last line it passed in `function`'s file, or else at `function` itself."""
+    if not isinstance(error, RuntimeError):  # What vmap refuses is a RuntimeError. A typo needs no hint.
+        hint = ""
     what = str(error) if isinstance(error, BenchError) else f"{type(error).__name__}: {error}{hint}"
     code = _code(function)
     if code is None:

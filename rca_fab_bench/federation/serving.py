@@ -19,7 +19,7 @@ from rca_fab_bench.privacy.release import NO_NOISE, Release
 
 def serve(batch: Batch) -> list[Any]:
     """Carry out the batch's calls, and return what each run's server gets."""
-    hint = " (under @batched; without the decorator any code runs)" if batch.call.batched else ""
+    hint = " (under @batched, which allows only pure torch code)" if batch.call.batched else ""
     with blaming(batch.call.function, hint):
         return _means(batch) if batch.call.kind == "mean" else _singles(batch)
 

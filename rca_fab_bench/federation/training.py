@@ -23,9 +23,9 @@ Model = TypeVar("Model", Tensor, nn.Module)
 GATHER_ELEMENTS = 262_144
 
 
-def initial_weights(party: Party) -> Tensor:
-    """The paper's starting point for the softmax model: N(0, 0.01²) [classes, features]."""
-    return 0.01 * party.normal(party.n_classes, party.n_features)
+def initial_weights(fed: Party) -> Tensor:
+    """The paper's starting point for the softmax model: N(0, 0.01²) [classes, features]. A client may call it too."""
+    return 0.01 * fed.normal(fed.n_classes, fed.n_features)
 
 
 def local_sgd(

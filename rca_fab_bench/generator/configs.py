@@ -5,7 +5,7 @@ import numbers
 import re
 from typing import NamedTuple
 
-from rca_fab_bench.errors import BenchError
+from rca_fab_bench.errors import BenchError, whole_number
 
 VERSION = "1.0.0"  # of the records: it changes when any of them does, and not with the package
 FABS = 6
@@ -65,13 +65,6 @@ def draw_parameters(config: str) -> Draw:
             "or name a fresh draw like alpha0.5-clients60-seed7."
         )
     return _checked_draw(float(match[1]), int(match[2]), int(match[3]))
-
-
-def whole_number(name: str, value: object, low: int, high: int) -> int:
-    """`value` as an int, if it is an integer from `low` to `high`."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not low <= int(value) <= high:
-        raise BenchError(f"{name} must be an integer from {low:,} to {high:,}, not {value!r}.")
-    return int(value)
 
 
 def _checked_draw(alpha: object, clients: object, seed: object) -> Draw:

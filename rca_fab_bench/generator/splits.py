@@ -85,18 +85,18 @@ def draw_clients(config: str, split: str) -> Split:
     )
 
 
-def draw_test(split: str, seed: int = TEST_SEED) -> Split:
+def draw_test(split: str) -> Split:
     """A shuffled test set with no label noise, balanced over classes, a class's frames, and fabs."""
     bank = read_bank(TEST_BANKS[split])
     counts = np.array(bank.counts)
     per_class = TEST_SIZE // len(LABELS)
-    labels, places = np.divmod(permutation(key(seed, split, "order"), TEST_SIZE), per_class)
+    labels, places = np.divmod(permutation(key(TEST_SEED, split, "order"), TEST_SIZE), per_class)
     frames = (counts.cumsum() - counts)[labels] + places * counts[labels] // per_class
     fabs = places % FABS
     serials = list(TEST_BANKS).index(split) * TEST_SIZE + np.arange(TEST_SIZE, dtype=np.int64)
     return Split(
         id=[f"{split}-{row:03}" for row in range(TEST_SIZE)],
-        text=narrate(bank, frames, fabs, serials, bits(key(seed, split, "texts"), TEST_SIZE)),
+        text=narrate(bank, frames, fabs, serials, bits(key(TEST_SEED, split, "texts"), TEST_SIZE)),
         label=labels,
         clean_label=labels,
         client_id=fabs,

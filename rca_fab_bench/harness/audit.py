@@ -14,14 +14,14 @@ from numpy.typing import NDArray
 from scipy.special import chdtri, stdtrit
 from torch import Tensor
 
-from rca_fab_bench.errors import BenchError
+from rca_fab_bench.errors import BenchError, whole_number
 from rca_fab_bench.features.registry import featurizer
 from rca_fab_bench.federation.roster import Roster
 from rca_fab_bench.federation.run import Run
 from rca_fab_bench.federation.scheduler import execute
 from rca_fab_bench.federation.server import Federation
 from rca_fab_bench.federation.views import Holder, batched
-from rca_fab_bench.generator.configs import MAX_SEED, whole_number
+from rca_fab_bench.generator.configs import MAX_SEED
 from rca_fab_bench.harness.planning import plan_privacy
 from rca_fab_bench.harness.trials import MOST_RUNS
 from rca_fab_bench.privacy.accounting import DELTA, Gaussian, NoiseSite, Unit, gaussian_epsilon, gaussian_mu

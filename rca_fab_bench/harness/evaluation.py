@@ -6,7 +6,7 @@ import json
 import platform
 import shlex
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -26,11 +26,9 @@ _WEAKEST_FIRST: tuple[Track, ...] = ("centralized", "federated", "record-dp", "c
 _SYMBOLS = {"noise_multiplier": "σ", "epsilon": "ε"}
 
 
-def evaluate(
-    experiments: Sequence[Experiment], progress: Callable[[int], object] | None = None
-) -> list[Result]:
+def evaluate(experiments: Sequence[Experiment]) -> list[Result]:
     """Train and score experiments together. Private ones are trained on random labels as well."""
-    trials = train(experiments, progress)
+    trials = train(experiments)
     return with_random_labels(experiments, list(map(summarize, experiments, trials)))
 
 
@@ -59,7 +57,7 @@ def summarize(experiment: Experiment, trials: Sequence[Trial]) -> Result:
             )
             for name, test in task.tests.items()
         },
-        privacy=_weakest_guarantee(ledgers) if track.endswith("-dp") else None,
+        privacy=weakest_guarantee(ledgers) if track.endswith("-dp") else None,
         communication_bytes=max(ledger.bytes for ledger in ledgers),
         rounds=max(len(ledger.releases) for ledger in ledgers),
         passes=max(ledger.passes for ledger in ledgers),
@@ -70,7 +68,8 @@ def summarize(experiment: Experiment, trials: Sequence[Trial]) -> Result:
     )
 
 
-def _weakest_guarantee(ledgers: Sequence[Ledger]) -> Privacy:
+def weakest_guarantee(ledgers: Sequence[Ledger]) -> Privacy:
+    """The largest ε of any ledger, at the weakest unit and with the most trust."""
     distinct = dict.fromkeys(tuple(ledger.mechanisms) for ledger in ledgers)
     found = [guarantee(releases) for releases in distinct]
     return msgspec.structs.replace(

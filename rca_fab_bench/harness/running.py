@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from rca_fab_bench.errors import BenchError
+from rca_fab_bench.errors import BenchError, whole_number
 from rca_fab_bench.features.registry import featurizer
 from rca_fab_bench.harness.evaluation import accuracies, evaluate
 from rca_fab_bench.harness.methods import MethodLike, find_method
@@ -57,7 +57,7 @@ def prepare(
     device: str = "cpu",
 ) -> Experiment:
     """An experiment from a user's arguments, checked."""
-    _check_count("seeds", seeds, 1)
+    whole_number("seeds", seeds, 1, MOST_SEEDS)
     found = find_method(method)
     return Experiment(found, task, found.bind(params or {}), featurizer(features), range(seeds), device)
 
@@ -81,7 +81,7 @@ def redraw(experiments: Sequence[Experiment], draws: int) -> list[dict[str, Spre
 
     Each draw has training seeds of its own. With shared noise the draws would agree more than they should.
     """
-    _check_count("draws", draws, 0)
+    whole_number("draws", draws, 0, MOST_SEEDS)
     if not draws:
         return [{} for _ in experiments]
     data_seeds = range(1, draws + 1)
@@ -115,8 +115,3 @@ def _with_tests(task: Task, files: File | Iterable[File]) -> Task:
             raise BenchError(f"Two test sets would be named {path.stem!r}. Rename {path}.")
         tests[path.stem] = read_test_set(path, task.label_names)
     return task if len(tests) == len(task.tests) else dataclasses.replace(task, tests=tests)
-
-
-def _check_count(name: str, value: int, least: int) -> None:
-    if not isinstance(value, int) or not least <= value <= MOST_SEEDS:
-        raise BenchError(f"{name} must be a whole number from {least} to {MOST_SEEDS:,}, not {value!r}.")

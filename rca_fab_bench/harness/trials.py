@@ -83,10 +83,8 @@ class _Material:
 _materials: weakref.WeakKeyDictionary[Task, dict[tuple[str, str], _Material]] = weakref.WeakKeyDictionary()
 
 
-def train(
-    experiments: Sequence[Experiment], progress: Callable[[int], object] | None = None
-) -> list[list[Trial]]:
-    """Each experiment's trials, in the order of its seeds. `progress` is told how many runs are done."""
+def train(experiments: Sequence[Experiment]) -> list[list[Trial]]:
+    """Each experiment's trials, in the order of its seeds."""
     trials: dict[tuple[int, int], Trial] = {}
     for chunk in _chunks(experiments):
         materials = [_material(experiments[index]) for index, _ in chunk]
@@ -96,8 +94,6 @@ def train(
         execute(runs)
         with isolated(), torch.no_grad():
             trials.update(zip(chunk, map(_trial, runs, materials), strict=True))
-        if progress:
-            progress(len(trials))
     return [
         [trials[index, seed] for seed in experiment.seeds] for index, experiment in enumerate(experiments)
     ]

@@ -194,6 +194,7 @@ def _categories(
             f"{table.source}: {column} has one value in all complete rows, so there is {need}. "
             f"Add records of a second {role}, or name another column with --{role}."
         )
+    names |= _stand_ins(keys["text"], cells, used)
     # An incomplete row may be a stray piece of a text, so only what looks like the other names is quoted.
     words = max(key.count(" ") for key in used)
     emptied = [
@@ -201,3 +202,14 @@ def _categories(
         for key in sorted(names.keys() - set(used))
     ]
     return tuple(names[key] for key in used), indices, emptied
+
+
+def _stand_ins(texts: list[str], cells: list[str], used: list[str]) -> dict[str, str]:
+    """Other names for one-off values that are really texts: pasted into the wrong cell, or swapped with it."""
+    texts = [text.removesuffix(".") for text in texts]
+    pairs = set(zip(cells, texts, strict=True))
+    counts, all_texts, names = Counter(cell for cell, _ in pairs), set(texts), set(used)
+    strays = sorted(
+        cell for cell, text in pairs if cell and counts[cell] == 1 and (cell in all_texts or text in names)
+    )
+    return {cell: f"(stray text {number})" for number, cell in enumerate(strays, 1)}

@@ -50,13 +50,17 @@ class Plan:
 
 
 def cross_validation(records: Records, repeats: int | None, seed: int) -> Plan:
-    """Repeated cross-validation over groups, each fold with its share of every site and label."""
+    """Repeated cross-validation over groups, each fold with its share of every site.
+
+    Labels are not stratified. A small site's training labels would then give away its test labels, which
+    favours training alone.
+    """
     count = FOLDS if len(records) <= MANY_RECORDS else FOLDS - 1
     _, firsts = np.unique(records.groups, return_index=True)
     splits, parts = [], []
     for repeat in range(repeats or (2 if len(records) <= FEW_RECORDS else 1)):
         ties = randomness.permutation(randomness.key(seed, "folds", repeat), len(firsts))
-        order = np.lexsort((ties, records.labels[firsts], records.sites[firsts]))
+        order = np.lexsort((ties, records.sites[firsts]))
         folds = (np.argsort(order) % count)[records.groups]
         splits += [
             Split(repeat, np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(count)

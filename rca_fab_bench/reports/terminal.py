@@ -30,7 +30,7 @@ def describe(result: Result) -> str:
     if len(result.seeds) == 1:
         notes.append("One seed gives no interval over training seeds.")
     if not result.draws and result.track != "self-reported":
-        notes.append("Partition draws were not measured: `run --draws N` adds them.")
+        notes.append("Partition draws were not measured: `--draws N` adds them.")
     parts = [
         f"{printable(result.name)}\n{text_table(wording.facts(result), header=False)}",
         text_table(wording.score_rows(result), "<>"),

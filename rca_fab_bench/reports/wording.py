@@ -84,9 +84,9 @@ def data_title(group: Group) -> str:
     return f"{data.config} (data {data.version} {data.sha256[:12]}, scorer {group.scorer_version})"
 
 
-def count(number: int, one: str, many: str | None = None) -> str:
+def count(number: int, one: str) -> str:
     """A number with its noun."""
-    return f"{number:,} {one if number == 1 else many or f'{one}s'}"
+    return f"{number:,} {one if number == 1 else f'{one}s'}"
 
 
 def facts(result: Result) -> list[tuple[str, str]]:

@@ -38,11 +38,18 @@ class Addition(NamedTuple):
     filename: str = ".py"
 
 
+def name_taken(name: str, config: str) -> BenchError:
+    return BenchError(
+        f"{name!r} is already on this leaderboard for {config}. "
+        "Choose another name, or replace it with --overwrite (overwrite=True in Python)."
+    )
+
+
 class Board:
     """The entries in one folder. An entry is identified by its name and its dataset."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.folder = Path(folder)
+        self.folder = Path(folder).expanduser()
 
     @functools.cached_property
     def lock(self) -> "BaseFileLock":
@@ -60,10 +67,6 @@ class Board:
         """The entries as leaderboard.json lists them. They equal `entries()` unless it is stale or edited."""
         path = self.folder / "leaderboard.json"
         return [check_complete(result) for result in read_results(path)] if path.exists() else []
-
-    def find(self, name: str, dataset: DatasetId) -> Result | None:
-        """The entry of this name on this dataset, if there is one."""
-        return next((entry for entry in self.entries() if _identity(entry) == (name, dataset)), None)
 
     def source_path(self, entry: Result) -> Path:
         """The file kept with an entry, once it is known to be the one that the entry records."""
@@ -103,10 +106,7 @@ class Board:
             for result, _ in prepared:
                 path = paths.get(_identity(result)) or self._free_path(result, after)
                 if after.get(path, result) != result and not overwrite:
-                    raise BenchError(
-                        f"{result.name!r} is already on this leaderboard for {result.dataset.config}. "
-                        "Choose another name, or replace it with --overwrite (overwrite=True in Python)."
-                    )
+                    raise name_taken(result.name, result.dataset.config)
                 paths[_identity(result)], after[path] = path, result
 
             self._make_entries_folder(before)

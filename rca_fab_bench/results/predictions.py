@@ -19,8 +19,11 @@ from rca_fab_bench.results.model import DatasetId, Result
 from rca_fab_bench.results.scoring import SCORER_VERSION, score
 
 MAX_SEEDS = 1000
-_COLUMNS = {"id": ("id",), "prediction": ("prediction",), "seed": ("seed",)}
 _ABSENT = -1
+
+
+def read_predictions(source: object) -> Table:
+    return read_table(source, {name: (name,) for name in ("id", "prediction", "seed")}, optional=("seed",))
 
 
 def score_predictions(path: object, task: Task | str | None = None, name: str | None = None) -> Result:
@@ -32,7 +35,7 @@ def score_predictions(path: object, task: Task | str | None = None, name: str | 
         from rca_fab_bench.records.benchmark import load_task
 
         task = load_task(task)
-    table = read_table(path, _COLUMNS, optional=("seed",))
+    table = read_predictions(path)
     if not len(table):
         raise BenchError(f"{table.source} has a header but no predictions.")
     seeds, matched = _match(table, task)

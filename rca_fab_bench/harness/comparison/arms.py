@@ -6,11 +6,12 @@ from typing import Any, Literal
 
 import numpy as np
 
+from rca_fab_bench.errors import MethodError
 from rca_fab_bench.features.registry import Featurizer
 from rca_fab_bench.federation.ledger import Ledger, Track
 from rca_fab_bench.harness.comparison.shared_features import SharedFeatures
-from rca_fab_bench.harness.guarantee import guarantee
-from rca_fab_bench.harness.methods import Method
+from rca_fab_bench.harness.evaluation import weakest_guarantee
+from rca_fab_bench.harness.methods import Method, installed_methods
 from rca_fab_bench.harness.trials import Experiment, train
 from rca_fab_bench.records.own import Indices, Records
 from rca_fab_bench.records.splits import Plan, Split
@@ -30,6 +31,11 @@ class Learner:
     method: Method
     params: dict[str, Any]
 
+    @property
+    def rotation_invariant(self) -> bool:
+        """A prior comes from other texts, whose features lie outside the records' span."""
+        return self.method.spec in ROTATION_INVARIANT and not self.params.get("prior")
+
 
 @dataclass(frozen=True, eq=False)
 class Arm:
@@ -47,10 +53,7 @@ class Arm:
     @property
     def privacy(self) -> Privacy | None:
         """The weakest guarantee of any one training."""
-        if not self.track.endswith("-dp"):
-            return None
-        found = map(guarantee, dict.fromkeys(tuple(ledger.mechanisms) for ledger in self.ledgers))
-        return max(found, key=lambda privacy: privacy.epsilon)
+        return weakest_guarantee(self.ledgers) if self.track.endswith("-dp") else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +67,7 @@ class Trainer:
     def arms(self, learners: Sequence[Learner], plan: Plan, sharing: Sharing) -> dict[Learner, Arm]:
         """Pooled is a federation of one client with all records, and alone one of a single site."""
         arms = {learner: Arm(np.full(plan.parts.shape, UNSCORED)) for learner in learners}
-        rotate = sharing != "federated" and all(each.method.spec in ROTATION_INVARIANT for each in learners)
+        rotate = sharing != "federated" and all(each.rotation_invariant for each in learners)
         for rows in self.records.site_rows if sharing == "alone" else [slice(0, len(self.records))]:
             features = self.features.in_span_of(self.records.texts[rows]) if rotate else self.features
             for number, split in enumerate(plan.splits):
@@ -72,6 +75,22 @@ class Trainer:
                 if len(mine.train) and len(mine.test):
                     self._train(
                         arms, mine, features, sharing == "pooled", self.seed * len(plan.splits) + number
+                    )
+        return arms
+
+    def federated(self, learners: Sequence[Learner], plan: Plan) -> dict[Learner, Arm]:
+        """The federated arms, once it is known that no user's method remembers one split in the next."""
+        arms = self.arms(learners, plan, "federated")
+        first = plan.splits[0]
+        for learner in learners:
+            if learner.method.spec not in installed_methods():
+                again = {learner: Arm(arms[learner].predictions.copy())}
+                self._train(again, first, self.features, False, self.seed * len(plan.splits))
+                if (again[learner].predictions != arms[learner].predictions).any():
+                    raise MethodError(
+                        f"{learner.method.name} predicts differently when trained on the same split again. If it "
+                        "keeps its model in a global, it would be tested on records that it has seen: make the "
+                        "model inside the method. If it uses an unseeded generator, use fed.normal or fed.uniform."
                     )
         return arms
 

@@ -30,11 +30,9 @@ def run_comparison(
     trainer = Trainer(records, shared[lineup.features], seed)
     floor, first, holdouts = lineup.floor, lineup.open[0], held_out_sites(records, plan)
     say("Training federated")
-    federated = trainer.arms([floor, *lineup.open], plan, "federated")
+    federated = trainer.federated([floor, *lineup.open], plan)
     say("Training with privacy")
-    federated |= Trainer(records, shared[lineup.private_features], seed).arms(
-        lineup.private, plan, "federated"
-    )
+    federated |= Trainer(records, shared[lineup.private_features], seed).federated(lineup.private, plan)
     for learner in lineup.private:
         if not (track := federated[learner].track).endswith("-dp"):
             raise BenchError(

@@ -1,7 +1,7 @@
 """The methods and features of a comparison. All are fixed before any record is scored."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rca_fab_bench.errors import BenchError
@@ -52,6 +52,10 @@ def line_up(
     if "epsilon" in params:
         raise BenchError("Give privacy budgets with --epsilon (epsilons= in Python), not as a parameter.")
     given = list({(m.spec, m.source or m.function): m for m in map(find_method, methods)}.values())
+    names = [method.name for method in given]
+    given = [
+        replace(m, name=f"{m.name} #{n}") if names.count(m.name) > 1 else m for n, m in enumerate(given, 1)
+    ]
     swept = [method for method in given if "epsilon" in method.parameters]
     opened = [method for method in given if method not in swept] or list(map(find_method, OPEN_METHODS))
     defaults = PRIVATE_METHODS_FOR_ENCODERS if features[1].kind == "encoder" else PRIVATE_METHODS

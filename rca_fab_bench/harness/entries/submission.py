@@ -16,15 +16,13 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from rca_fab_bench.errors import BenchError, MethodError
-from rca_fab_bench.generator.configs import whole_number
+from rca_fab_bench.errors import BenchError, MethodError, whole_number
 from rca_fab_bench.harness.methods import MODULE_PREFIX, Method
 from rca_fab_bench.records.benchmark import load_task
-from rca_fab_bench.records.table import read_table
 from rca_fab_bench.records.task import Task
-from rca_fab_bench.results.board import Addition, Board
+from rca_fab_bench.results.board import Addition, Board, name_taken
 from rca_fab_bench.results.model import Result, Spread, check_name
-from rca_fab_bench.results.predictions import score_predictions
+from rca_fab_bench.results.predictions import read_predictions, score_predictions
 
 if TYPE_CHECKING:
     from rca_fab_bench.harness.entries.sources import Kept
@@ -143,7 +141,7 @@ def _scored_table(submission: Submission, task: Task) -> Addition:
     result = score_predictions(given, task, name)
     if result.source:
         return Addition(_for_readers(result), Path(given).expanduser().read_bytes(), result.source.file)
-    table = read_table(given, {column: column for column in ("id", "prediction", "seed")}, optional=("seed",))
+    table = read_predictions(given)
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([table.cells, *zip(*table.cells.values(), strict=True)])
     content = text.getvalue().encode()
@@ -151,8 +149,7 @@ def _scored_table(submission: Submission, task: Task) -> Addition:
 
 
 def _for_readers(result: Result) -> Result:
-    file = result.source.file if result.source else ""
-    words = ["rca-fab-bench", "submit", file, f"--name={result.name}", "--config", result.dataset.config]
+    words = ["rca-fab-bench", "verify", "--leaderboard", ".", f"--name={result.name}"]
     return msgspec.structs.replace(result, command=shlex.join(words))
 
 
@@ -188,10 +185,7 @@ def _check_names(wanted: list[tuple[str, Task]], board: Board, overwrite: bool) 
         if identity in seen:
             raise BenchError(f"Two submissions for {task.config} are named {name!r}.")
         if identity in taken and not overwrite:
-            raise BenchError(
-                f"{name!r} is already on this leaderboard for {task.config}. "
-                "Choose another name, or replace it with --overwrite (overwrite=True in Python)."
-            )
+            raise name_taken(name, task.config)
         seen.add(identity)
 
 

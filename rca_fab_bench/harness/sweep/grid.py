@@ -9,9 +9,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from rca_fab_bench.errors import BenchError
+from rca_fab_bench.errors import BenchError, whole_number
 from rca_fab_bench.features.registry import Featurizer, featurizer
-from rca_fab_bench.generator.configs import config_name, whole_number
+from rca_fab_bench.generator.configs import config_name
 from rca_fab_bench.harness.methods import Method, MethodLike, find_method
 from rca_fab_bench.harness.running import MOST_SEEDS
 from rca_fab_bench.harness.sweep.code_digest import digest_of, package_digest

@@ -52,12 +52,12 @@ def _privacy_chart(findings: Findings, metric: str) -> Markup:
             if each.privacy:
                 value, unit = getattr(each.scores, metric), verdict.UNITS[each.privacy.unit]
                 title = f"ε = {wording.epsilon(each.privacy.epsilon)}: {wording.percent(value.mean)}"
-                points.append(Point(each.params["epsilon"], value.mean, title, value.ci95))
+                points.append(Point(each.privacy.epsilon, value.mean, title, value.ci95))
         series.append(Series(f"{name}, protecting {unit}", points, style, line=True))
     rules = {"no privacy": findings.overall.federated, "majority": findings.overall.majority}
     return chart(
         f"{tables.METRIC_NAMES[metric]} under privacy",
-        Axis("Budget ε (smaller is more private)", log=True),
+        Axis("Exact ε (smaller is more private)", log=True),
         percent_axis(tables.METRIC_NAMES[metric]),
         series,
         rules=[(name, getattr(scores, metric).mean) for name, scores in rules.items() if scores],

@@ -36,7 +36,8 @@ def facts(findings: Findings) -> list[tuple[str, str]]:
     data, protocol = findings.data, findings.protocol
     sizes = f"{len(findings.sites):,} sites, {len(data.labels):,} labels"
     split = (
-        f"texts first seen from {protocol.cutoff} on, after training on earlier records"
+        f"the {wording.count(findings.methods[0].scores.records, 'record')} whose texts were first seen from "
+        f"{protocol.cutoff} on, after training on earlier records"
         if protocol.cutoff
         else f"{protocol.splits} splits by cross-validation within each site, seed {protocol.seed}"
     )

@@ -11,6 +11,7 @@ from rca_fab_bench.results.resampling import Metrics, Value
 QUOTED_EPSILON = 8.0
 SMALL_SITE = 30
 RARE_LABEL = 5
+MOST_LISTED = 12
 
 UNITS = {"record": "one record", "client": "a whole site"}
 PUBLIC = (
@@ -61,7 +62,7 @@ def notes(findings: Findings) -> list[str]:
         "Sites with nothing to train on alone for some test records, which that score leaves out": [
             site.name for site in sites if _records(site.alone) < _records(site.majority)
         ],
-        "Sites that cannot be held out, as the others then have nothing to train on": [
+        "Sites that cannot be held out, as the others then give no shared model": [
             site.name
             for site in sites
             if site.majority and not site.held_out and findings.methods[0].track != "local"
@@ -145,7 +146,7 @@ def _new_site(overall: Site) -> str:
     return (
         f"A site that took no part in training gets {percent(accuracy.mean)}% accuracy "
         f"({percent(accuracy.ci95[0])} to {percent(accuracy.ci95[1])}). "
-        f"Sites that took part get {percent(overall.federated.accuracy.mean)}%."
+        f"With no site left out, it is {percent(overall.federated.accuracy.mean)}%."
     )
 
 
@@ -178,5 +179,7 @@ def _records(metrics: Metrics | None) -> int:
     return metrics.records if metrics else 0
 
 
-def _listed(names: Sequence[str], most: int = 12) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:MOST_LISTED]) + (
+        f" and {len(names) - MOST_LISTED:,} more" if len(names) > MOST_LISTED else ""
+    )

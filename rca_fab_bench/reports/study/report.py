@@ -30,7 +30,10 @@ def reproduce(out: str | os.PathLike[str] = "reproduction", *, draws: int = 0) -
 
     `draws` also reruns each configuration on that many fresh partitions. The folder is a leaderboard too.
     """
-    folder, board = Path(out), Board(out)
+    board = Board(out)
+    folder = board.folder
+    if folder.is_file():
+        raise BenchError(f"{folder} is a file. Give a folder with --out.")
     _refuse_foreign_files(folder)
     board.entries()  # A damaged or foreign board is refused before the training, not after it.
     print("[1/3] training 65 runs" + (f", and again on {draws} partitions" if draws else ""), file=sys.stderr)

@@ -8,6 +8,7 @@ from typing import Any
 from rca_fab_bench.harness.study import Study
 from rca_fab_bench.records.benchmark import CONFIGS
 from rca_fab_bench.reports.text_table import text_table
+from rca_fab_bench.reports.wording import epsilon
 from rca_fab_bench.results.model import DISJOINT, IN_DISTRIBUTION, Result
 
 TEST_TITLES = {IN_DISTRIBUTION: "In-distribution", DISJOINT: "Template-disjoint"}
@@ -36,7 +37,7 @@ def tables(study: Study, intervals: bool = True) -> dict[str, Rows]:
     private = [
         [
             f"{result.params['noise_multiplier']:g}",
-            f"{result.privacy.epsilon:.2f}",
+            epsilon(result.privacy.epsilon),
             f"{result.privacy.epsilon_rdp:.2f}",
             f"{published(result)['epsilon']:.2f}",
             f"{result.diagnostics['clipped_fraction']:.2f}",
