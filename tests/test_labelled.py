@@ -10,8 +10,10 @@ NAMES = ("etch_drift", "particle", "cmp_scratch")
 
 
 def test_labels_by_name_or_index():
-    indices = label_indices(["Etch Drift", "CMP-scratch", " particle.", "2", "1.0", 0, 2.0], NAMES, "p.csv")
-    assert indices.tolist() == [0, 2, 1, 2, 1, 0, 2]
+    indices = label_indices(
+        ["Etch Drift", "CMP-scratch", " particle.", "2", "1.0", 0, 2.0, "1.000e+00"], NAMES, "p.csv"
+    )
+    assert indices.tolist() == [0, 2, 1, 2, 1, 0, 2, 1]
     assert indices.dtype == np.int64
 
 

@@ -38,7 +38,7 @@ def label_indices(
 
     indices = {}
     for text in dict.fromkeys(texts):
-        number = _INDEX.fullmatch(text)
+        number = _INDEX.fullmatch(_label_key(text) if _NUMBER.fullmatch(text) else text)
         if text in exact:
             indices[text] = exact[text]
         elif text and len(alike := folded.get(_label_key(text), [])) == 1:
