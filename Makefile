@@ -21,6 +21,7 @@ dataset: .venv/installed
 
 leaderboard: .venv/installed-dev
 	$(BIN)/python benchmarks/published.py
+	$(BIN)/rca-fab-bench leaderboard
 
 benchmark: .venv/installed-dev .venv-pfl/installed
 	$(BIN)/python benchmarks/peers.py --pfl-python .venv-pfl/bin/python

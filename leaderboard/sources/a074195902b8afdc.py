@@ -39,10 +39,8 @@ def ridge(fed: Federation, penalty: float = 1.0, balanced: bool = True, prior: f
     if penalty <= 0:
         raise BenchError(f"penalty must be above 0, not {penalty}")
     triangle, cross = (moment.double() for moment in fed.mean(moments))
-    gram, cells = (
-        triangle.new_empty(fed.n_features, fed.n_features),
-        upper_triangle(fed.n_features, fed.device),
-    )
+    cells = upper_triangle(fed.n_features, fed.device)
+    gram = triangle.new_empty(fed.n_features, fed.n_features)
     gram.put_(cells, triangle).T.put_(cells, triangle)
 
     observed = cross[:, -1:]  # The intercept's column holds each class's share of the records.
