@@ -4,6 +4,7 @@ from pathlib import Path
 
 import msgspec
 
+import rca_fab_bench
 from rca_fab_bench.errors import BenchError
 from rca_fab_bench.results.model import DISJOINT, IN_DISTRIBUTION, Leaderboard, Result
 
@@ -27,7 +28,7 @@ def read_results(path: Path) -> list[Result]:
 
 def published_entries() -> list[Result]:
     """The entries of the project's own leaderboard, as of this release."""
-    return read_results(Path(__file__).with_name("published.json"))
+    return read_results(Path(rca_fab_bench.__path__[-1], "leaderboard", "leaderboard.json"))
 
 
 def check_complete(result: Result) -> Result:

@@ -24,17 +24,17 @@ import rca_fab_bench
 from rca_fab_bench.federation.captured import instructions
 
 _ATOMS = (type(None), bool, int, float, complex, str)
-_PRESENTATION = ("cli", "reports", "loading_script")
+_ELSEWHERE = ("baselines", "cli", "reports", "loading_script")
 
 
 @functools.cache
 def package_digest() -> str:
     """This package's version, with the code and data that a score depends on."""
     root, digest = Path(rca_fab_bench.__file__).parent, hashlib.sha256(rca_fab_bench.__version__.encode())
-    # `**` would not follow the link to the baselines in a checkout.
-    for path in sorted({*root.rglob("*"), *root.glob("*/*")}):
-        layer = path.relative_to(root).parts[0]
-        if path.suffix in (".py", ".toml", ".txt", ".parquet") and layer not in _PRESENTATION:
+    baselines = Path(rca_fab_bench.__path__[-1], "baselines")
+    scored = [path for path in root.rglob("*") if path.relative_to(root).parts[0] not in _ELSEWHERE]
+    for path in [*sorted(scored), *sorted(baselines.iterdir())]:
+        if path.suffix in (".py", ".toml", ".txt", ".parquet"):
             digest.update(path.read_bytes())
     return digest.hexdigest()
 
