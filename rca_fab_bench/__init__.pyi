@@ -22,6 +22,7 @@ from .loading_script.builder import load_dataset as load_dataset
 from .loading_script.export import generate as generate
 from .loading_script.hub import publish as publish
 from .privacy.accounting import noise_for as noise_for
+from .privacy.accounting import split_budget as split_budget
 from .privacy.mechanism import AdaptiveClip as AdaptiveClip
 from .privacy.mechanism import Outer as Outer
 from .records.benchmark import LABELS as LABELS

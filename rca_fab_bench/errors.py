@@ -1,8 +1,10 @@
 """The errors that a user can cause and mend. The command line prints them without a traceback."""
 
 import importlib
-import numbers
+import operator
+from contextlib import suppress
 from types import ModuleType
+from typing import Any
 
 
 class BenchError(ValueError):
@@ -23,8 +25,17 @@ def import_extra(module: str, extra: str) -> ModuleType:
         ) from error
 
 
-def whole_number(name: str, value: object, low: int, high: int) -> int:
-    """`value` as an int, if it is an integer from `low` to `high`."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not low <= int(value) <= high:
-        raise BenchError(f"{name} must be an integer from {low:,} to {high:,}, not {value!r}.")
-    return int(value)
+def whole_number(name: str, value: Any, low: int, high: int) -> int:
+    """`value` as an int, if it is an integer of Python, NumPy or torch from `low` to `high`."""
+    with suppress(TypeError):
+        if not isinstance(value, bool) and low <= operator.index(value) <= high:
+            return operator.index(value)
+    raise BenchError(f"{name} must be an integer from {low:,} to {high:,}, not {value!r}.")
+
+
+def real_number(name: str, value: Any) -> float:
+    """`value` as a float, if it is one number of Python, NumPy or torch."""
+    with suppress(TypeError, ValueError, OverflowError, RuntimeError):
+        if not isinstance(value, str | bytes):
+            return float(value)
+    raise BenchError(f"{name} must be a number, not {value!r}.")

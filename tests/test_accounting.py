@@ -1,14 +1,20 @@
+import json
 import math
 
 import dp_accounting as dp
+import msgspec
 import numpy as np
 import pytest
+import torch
+import toy
 from hypothesis import given
 from hypothesis import strategies as st
 
+import rca_fab_bench as rfb
 from rca_fab_bench import BenchError, noise_for
 from rca_fab_bench.harness.guarantee import guarantee
 from rca_fab_bench.privacy.accounting import Gaussian, exact_epsilon
+from rca_fab_bench.results.ranking import BUDGETS
 
 
 def reference(events, delta=1e-5, grid=1e-4):
@@ -98,7 +104,98 @@ def test_sampled_calibration_never_overshoots(target):
     assert 0.98 * target <= exact_epsilon([Gaussian(sigma, sample_rate=0.3)] * 12) <= target
 
 
-@pytest.mark.parametrize("arguments", [{"epsilon": 0}, {"epsilon": math.nan}, {"rounds": 0}, {"delta": 1}])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"epsilon": 0},
+        {"epsilon": math.nan},
+        {"epsilon": "8"},
+        {"epsilon": torch.ones(2)},
+        {"rounds": 0},
+        {"rounds": torch.tensor(1.5)},
+        {"delta": 1},
+        {"sample_rate": None},
+    ],
+)
 def test_bad_targets_are_refused(arguments):
     with pytest.raises(BenchError):
         noise_for(**{"epsilon": 1, **arguments})
+
+
+CONTAINERS = [list, np.float32, np.float16, torch.tensor, lambda shares: torch.tensor(shares).bfloat16()]
+
+
+@given(
+    st.sampled_from(BUDGETS) | st.floats(0.01, 500),
+    st.lists(st.tuples(st.floats(1e-3, 1e3), st.integers(1, 50)), min_size=1, max_size=8),
+    st.sampled_from(CONTAINERS),
+    st.sampled_from([float, np.float32]),
+)
+def test_a_split_budget_is_spent_in_proportion_and_never_exceeded(target, stages, container, precision):
+    shares, rounds = container([share for share, _ in stages]), np.array([count for _, count in stages])
+    sigmas = [float(precision(sigma)) for sigma in rfb.split_budget(target, shares, rounds)]
+    assert target * (1 - 1e-5) <= exact_epsilon(map(Gaussian, np.repeat(sigmas, rounds))) <= target
+    spent, asked = rounds / np.square(sigmas), np.array([float(share) for share in shares])
+    assert dp.get_epsilon_gaussian(spent.sum() ** -0.5, 1e-5) == pytest.approx(target, rel=1e-5)
+    assert spent / spent.sum() == pytest.approx(asked / asked.sum(), rel=1e-5)
+
+
+def test_a_run_on_float32_shares_stays_under_its_budget():
+    def method(fed):
+        for sigma in rfb.split_budget(8, torch.tensor([0.1, 0.3, 0.6]), rounds=2):
+            for _ in range(2):
+                weights = fed.private_mean(lambda c: c.one_hot.T @ c.x, clip=1, noise_multiplier=sigma)
+        return weights
+
+    assert 7.9999 < rfb.run(method, seeds=1).privacy.epsilon <= 8
+
+
+@pytest.mark.parametrize(
+    ("shares", "rounds"),
+    [([], 1), (0.5, 1), ([1, 0], 1), ([2, -1], 1), ([1, math.nan], 1), ([math.inf], 1), ("12", 1),
+     (np.ones((2, 2)), 1), ([1, 1], [1]), ([1, 1], 0), ([1, 1], [1, 2.5])],
+)  # fmt: skip
+def test_a_bad_split_is_refused(shares, rounds):
+    with pytest.raises(BenchError, match=r"share|rounds"):
+        rfb.split_budget(8, shares, rounds)
+
+
+@pytest.mark.parametrize(("rate", "nonnegative"), [(0.9, True), (0.75, True), (0.99999, False)])
+def test_sampling_never_raises_epsilon_or_the_noise(rate, nonnegative):
+    sampled = {"sample_rate": rate, "nonnegative": nonnegative}
+    assert exact_epsilon([Gaussian(2, **sampled)] * 12) <= dp.get_epsilon_gaussian(2 / 12**0.5, 1e-5) + 1e-9
+    sigma = noise_for(1, 3, **sampled)
+    assert sigma <= noise_for(1, 3)
+    assert 0.98 <= exact_epsilon([Gaussian(sigma, **sampled)] * 3) <= 1
+
+
+@pytest.mark.parametrize("options", [{}, {"unit": "record", "noise_at": "client"}])
+def test_noise_std_of_an_adaptive_clip_is_the_noise_that_is_released(options):
+    def method(fed):
+        release = {"clip": rfb.AdaptiveClip(3.0, share=0.5), "noise_multiplier": 2, **options}
+        return [
+            (fed.noise_std(**release), fed.private_mean(lambda _: torch.zeros(40_000), **release).std())
+            for _ in range(2)
+        ]
+
+    for stated, measured in toy.model(method):
+        assert stated == pytest.approx(float(measured), rel=0.015)
+
+
+@pytest.mark.parametrize(
+    ("real", "whole"), [(np.float32, np.int64), (np.array, np.array), (torch.tensor,) * 2]
+)
+def test_numpy_and_torch_scalars_are_numbers(real, whole):
+    def answers(real, whole):
+        shared = {"rounds": whole(2), "delta": real(2.0**-17)}
+        return [
+            noise_for(real(1.0), sample_rate=real(1.0), **shared),
+            rfb.split_budget(real(1.0), [real(1.0), whole(3)], **shared),
+            rfb.plan_privacy(epsilon=real(1.0), **shared),
+            rfb.plan_privacy(noise_multiplier=real(3.0), sample_rate=real(0.5), **shared),
+            rfb.plan_privacy(noise_multiplier=real(0.0), sample_rate=real(0.5), **shared),
+            toy.model(lambda fed: fed.noise_std(real(3.0), real(0.5), sample_rate=real(0.5))),
+            msgspec.to_builtins(rfb.audit(epsilon=real(1.0), runs=whole(100), seed=whole(1), **shared)),
+        ]
+
+    assert json.dumps(answers(real, whole)) == json.dumps(answers(float, int))

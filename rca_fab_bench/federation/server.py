@@ -128,15 +128,16 @@ class Federation(Party):
     def noise_std(
         self,
         noise_multiplier: float,
-        clip: float,
+        clip: float | AdaptiveClip,
         *,
         client_weights: Sequence[float] | None = None,
         **mechanism: Any,
     ) -> float:
-        """The noise per coordinate of a `private_mean` with these arguments."""
+        """The noise per coordinate of the next `private_mean` with these arguments."""
         gaussian = Gaussian(noise_multiplier, **mechanism)
         weights = unit_weights(self.sizes, client_weights, gaussian.unit, gaussian.sample_rate)
-        return noise_std(gaussian, clip, weights)
+        value, count_share = (clip.value, clip.share) if isinstance(clip, AdaptiveClip) else (clip, 0)
+        return noise_std(gaussian, float(value), weights) / math.sqrt(1 - count_share)
 
     def _call(
         self,

@@ -83,6 +83,7 @@ def audit(
     plan = plan_privacy(noise_multiplier=noise_multiplier, epsilon=epsilon, rounds=rounds, delta=delta)
     if plan["epsilon"] is None:
         raise BenchError("Without noise there is no guarantee to audit.")
+    rounds, delta, nonnegative = plan["releases"], plan["delta"], bool(nonnegative)
     release = Gaussian(plan["noise_multiplier"], unit, nonnegative=nonnegative, noise_at=noise_at)
     runs, seed = whole_number("runs", runs, 100, MOST_RELEASES), whole_number("seed", seed, 0, MAX_SEED)
     if runs * rounds > MOST_RELEASES:

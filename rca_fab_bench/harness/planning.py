@@ -4,9 +4,9 @@ from typing import Any
 
 import msgspec
 
-from rca_fab_bench.errors import BenchError
+from rca_fab_bench.errors import BenchError, real_number, whole_number
 from rca_fab_bench.harness.guarantee import guarantee
-from rca_fab_bench.privacy.accounting import DELTA, Gaussian, check_rounds, exact_epsilon, noise_for
+from rca_fab_bench.privacy.accounting import DELTA, MOST_ROUNDS, Gaussian, exact_epsilon, noise_for
 
 
 def plan_privacy(
@@ -21,7 +21,7 @@ def plan_privacy(
 
     Without noise there is no guarantee, and both epsilons are None.
     """
-    check_rounds(rounds)
+    rounds, delta = whole_number("rounds", rounds, 1, MOST_ROUNDS), real_number("delta", delta)
     if epsilon is not None and noise_multiplier is None:
         noise_multiplier = noise_for(epsilon, rounds, delta=delta, sample_rate=sample_rate)
     elif epsilon is not None or noise_multiplier is None:
@@ -32,8 +32,8 @@ def plan_privacy(
         "epsilon_rdp": None,
         "delta": delta,
         "releases": rounds,
-        "sampled": sample_rate < 1,
+        "sampled": releases[0].sampled,
     }
     if exact_epsilon(releases, delta) < float("inf"):
         plan = msgspec.to_builtins(guarantee(releases, delta))
-    return {**plan, "noise_multiplier": noise_multiplier}
+    return {**plan, "noise_multiplier": releases[0].noise_multiplier}

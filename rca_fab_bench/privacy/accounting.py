@@ -9,14 +9,16 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
+import numpy as np
 from scipy.special import log_ndtr
 
-from rca_fab_bench.errors import BenchError, import_extra
+from rca_fab_bench.errors import BenchError, import_extra, real_number, whole_number
 
 DELTA = 1e-5
+MOST_ROUNDS = 1_000_000
 
 Unit = Literal["client", "record"]
 NoiseSite = Literal["server", "client"]
@@ -33,6 +35,8 @@ class Gaussian:
     noise_at: NoiseSite = "server"
 
     def __post_init__(self) -> None:
+        for name in ("noise_multiplier", "sample_rate"):
+            object.__setattr__(self, name, real_number(name, getattr(self, name)))
         if not 0 <= self.noise_multiplier < math.inf:
             raise BenchError(f"noise_multiplier must be finite and at least 0, not {self.noise_multiplier}")
         if not 0 < self.sample_rate <= 1:
@@ -70,7 +74,8 @@ def gaussian_mu(releases: Iterable[Gaussian]) -> float:
 @functools.lru_cache(maxsize=1024)
 def gaussian_epsilon(mu: float, delta: float = DELTA) -> float:
     """The least ε at which a μ-Gaussian mechanism is (ε, δ)-private; infinite when there is no noise."""
-    _check_delta(delta)
+    if not 0 < delta < 1:
+        raise BenchError(f"delta must be between 0 and 1, not {delta}")
 
     def holds(epsilon: float) -> bool:
         first = math.exp(log_ndtr(mu / 2 - epsilon / mu))
@@ -97,11 +102,11 @@ def exact_epsilon(releases: Iterable[Gaussian], delta: float = DELTA) -> float:
     # Any grid gives an upper bound. One in proportion to ε is tight enough, and cannot exhaust memory.
     rough = _sampled_epsilon(frozenset(counts.items()), delta, grid=max(1e-3, unsampled * 1e-4))
     fine = _sampled_epsilon(frozenset(counts.items()), delta, grid=max(1e-4, min(rough, unsampled) * 2e-5))
-    # The distributions cannot resolve a δ below about 1e-15. Sampling then gets no credit.
-    return fine if fine < math.inf else unsampled
+    # Sampling never costs privacy. Yet the distributions' bound can be the looser one: it gives non-negativity
+    # no credit, and cannot resolve a δ below about 1e-15.
+    return min(fine, unsampled)
 
 
-@functools.lru_cache(maxsize=1024)
 def noise_for(
     epsilon: float,
     rounds: int = 1,
@@ -110,34 +115,43 @@ def noise_for(
     sample_rate: float = 1.0,
     nonnegative: bool = False,
 ) -> float:
-    """The noise multiplier at which `rounds` equal releases cost at most `epsilon`.
-
-    To split a budget unevenly between unsampled releases, give one with share s the multiplier
-    `noise_for(epsilon) / sqrt(s)`, with shares that sum to 1.
-    """
+    """The noise multiplier at which `rounds` equal releases cost at most `epsilon`. See also `split_budget`."""
+    epsilon, delta = real_number("epsilon", epsilon), real_number("delta", delta)
     if not 1e-6 <= epsilon <= 1e6:
         raise BenchError(f"epsilon must be between 1e-6 and 1e6, not {epsilon}")
-    check_rounds(rounds)
-    _check_delta(delta)
-
-    def holds(noise_multiplier: float) -> bool:
-        release = Gaussian(noise_multiplier, sample_rate=sample_rate, nonnegative=nonnegative)
-        if release.sampled:
-            return exact_epsilon([release] * rounds, delta) <= epsilon
-        return gaussian_epsilon(math.sqrt(rounds) / noise_multiplier, delta) <= epsilon
-
-    # The margin keeps the caller's own rounding, as in a split budget, from overshooting the target.
-    return _least(holds, 1e-10 if sample_rate == 1 else 2e-3) * (1 + 1e-8)
+    release = Gaussian(1.0, sample_rate=sample_rate, nonnegative=bool(nonnegative))
+    # The margin keeps float64 rounding in the caller's own arithmetic from overshooting the target.
+    return _least_noise(epsilon, whole_number("rounds", rounds, 1, MOST_ROUNDS), delta, release) * (1 + 1e-8)
 
 
-def check_rounds(rounds: int) -> None:
-    if not isinstance(rounds, int) or not 1 <= rounds <= 1_000_000:
-        raise BenchError(f"rounds must be a whole number from 1 to 1,000,000, not {rounds}")
+def split_budget(
+    epsilon: float, shares: Iterable[float], rounds: int | Iterable[int] = 1, *, delta: float = DELTA
+) -> list[float]:
+    """A noise multiplier for each share of a budget, so that all the releases together cost at most `epsilon`.
+
+    Shares are parts of μ², and only their proportions count. Each is spread over `rounds` equal releases: one
+    number for all shares, or one for each. Sampled releases stay within the budget, but earn no credit.
+    """
+    parts = [real_number("a share", share) for share in (shares if np.iterable(shares) else ())]
+    total = sum(parts)
+    if not (0 < total < math.inf and min(parts) > 0):
+        raise BenchError(f"shares must be a list of finite numbers above 0, not {shares!r}")
+    each = rounds if np.iterable(rounds) else [rounds] * len(parts)
+    counts = [whole_number("rounds", count, 1, MOST_ROUNDS) for count in each]
+    if len(counts) != len(parts):
+        raise BenchError(f"rounds must be one number, or one for each of the {len(parts)} shares")
+    # With this margin the budget holds even if the caller keeps the multipliers in float32.
+    whole = noise_for(epsilon, delta=delta) * (1 + 1e-7)
+    return [whole * math.sqrt(total / part * count) for part, count in zip(parts, counts, strict=True)]
 
 
-def _check_delta(delta: float) -> None:
-    if not 0 < delta < 1:
-        raise BenchError(f"delta must be between 0 and 1, not {delta}")
+@functools.lru_cache(maxsize=1024)
+def _least_noise(epsilon: float, rounds: int, delta: float, release: Gaussian) -> float:
+    def holds(sigma: float) -> bool:
+        return exact_epsilon([replace(release, noise_multiplier=sigma)] * rounds, delta) <= epsilon
+
+    unsampled = _least(lambda sigma: gaussian_epsilon(math.sqrt(rounds) / sigma, delta) <= epsilon, 1e-10)
+    return min(unsampled, _least(holds, 2e-3)) if release.sampled else unsampled
 
 
 @functools.lru_cache(maxsize=1024)
