@@ -13,7 +13,7 @@ from sklearn.linear_model import Ridge
 
 import rca_fab_bench as rfb
 from rca_fab_bench.cli import main
-from rca_fab_bench.features import registry
+from rca_fab_bench.features import hashed, registry
 from rca_fab_bench.records.own import read_records
 from rca_fab_bench.records.splits import cross_validation
 
@@ -129,10 +129,8 @@ def test_the_command_reports_odd_sites_as_text_and_leaks_no_record(frame, tmp_pa
 
 def test_python_writes_nothing_and_featurizes_each_text_once(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    seen, hashed = [], registry.hashed_ngrams
-    monkeypatch.setattr(
-        registry, "hashed_ngrams", lambda texts, width: seen.extend(texts) or hashed(texts, width)
-    )
+    seen, terms = [], hashed._terms
+    monkeypatch.setattr(hashed, "_terms", lambda texts, width: seen.extend(texts) or terms(texts, width))
     rfb.compare(SAMPLE, **QUICK | {"epsilons": [1]})
     assert len(seen) == len(set(seen)) == 600
     assert not list(tmp_path.iterdir())

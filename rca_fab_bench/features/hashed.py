@@ -3,8 +3,10 @@
 import functools
 import unicodedata
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
+import regex
 from numpy.typing import NDArray
 
 from rca_fab_bench.randomness import bits_at
@@ -16,15 +18,9 @@ _STEM_LENGTH = 5  # cutting words short joins "crack", "cracks" and "cracked" wi
 _WEIGHTS = np.array([1, 0.5, 0.25], np.float32)
 _BATCH_CHARACTERS = 1 << 16  # keeps every temporary array in the processor's cache
 _GAP, _LETTER, _WORD = range(3)
-# Scripts written without spaces: Thai and Lao, Myanmar, Khmer, kana and the Han characters.
-_UNSPACED = (
-    (0x0E00, 0x0EFF),
-    (0x1000, 0x109F),
-    (0x1780, 0x17FF),
-    (0x3040, 0x30FF),
-    (0x3400, 0x9FFF),
-    (0x20000, 0x3FFFF),
-)
+# Letters that are no part of a spaced word, by Unicode's line-breaking classes (UAX #14): ideographs, kana,
+# Hangul, whose words take their particles with no space, and the scripts of South-East Asia.
+_UNSPACED = r"[\p{lb=ID}\p{lb=CJ}\p{lb=NS}\p{Hangul}\p{lb=SA}\p{lb=AK}\p{lb=AP}\p{lb=AS}]+"
 
 
 def hashed_ngrams(texts: Sequence[str], width: int = DEFAULT_WIDTH) -> NDArray[np.float32]:
@@ -35,20 +31,43 @@ def hashed_ngrams(texts: Sequence[str], width: int = DEFAULT_WIDTH) -> NDArray[n
     features = np.zeros((len(texts), width), np.float32)
     features[:, -1] = 1
     for start, batch in _batches(texts):
-        rows, stems, words = _words(batch)
-        long = stems != words
-        adjacent = rows[1:] == rows[:-1]
-        terms = [stems, words[long], bits_at(stems[:-1], stems[1:])[adjacent]]
-        weights = np.repeat(_WEIGHTS, [len(hashes) for hashes in terms])
-        rows = np.concatenate([rows, rows[long], rows[1:][adjacent]])
-        columns = (np.concatenate(terms) >> np.uint64(32)) * np.uint64(width - 1) >> np.uint64(32)
-        cells = rows * width + columns.view(np.int64)
+        rows, columns, weights = _terms(batch, width)
+        cells = rows * width + columns
         block = features[start:].reshape(-1)
         np.add.at(block, cells, weights)
         # A cell is the sum of its terms' weights, so this sums the squares without a pass over the zeros.
         counts = block[cells]
         block[cells] = counts / np.sqrt(np.bincount(rows, counts * weights))[rows]
     return features
+
+
+def sparse_ngrams(texts: Sequence[str], width: int) -> Any:
+    """`hashed_ngrams` as a `csr_array` with sorted, unique indices."""
+    from scipy import sparse
+
+    blocks = [sparse.csr_array((0, width), dtype=np.float32)]
+    for _, batch in _batches(texts):
+        rows, columns, weights = _terms(batch, width)
+        cells = np.r_[rows, : len(batch)], np.r_[columns, [width - 1] * len(batch)]
+        values = np.r_[weights, [1] * len(batch)]
+        block = sparse.csr_array((values, np.array(cells, np.int32)), (len(batch), width), np.float64)
+        norms = np.sqrt(np.add.reduceat(block.data**2, block.indptr[:-1]) - 1)  # less the intercept
+        np.divide(
+            block.data, norms.repeat(np.diff(block.indptr)), block.data, where=block.indices < width - 1
+        )
+        blocks.append(block.astype(np.float32))
+    return sparse.vstack(blocks, format="csr")
+
+
+def _terms(texts: list[str], width: int) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.float32]]:
+    """The row, column and weight of every term."""
+    rows, stems, words = _words(texts)
+    long = stems != words
+    adjacent = rows[1:] == rows[:-1]
+    terms = [stems, words[long], bits_at(stems[:-1], stems[1:])[adjacent]]
+    columns = (np.concatenate(terms) >> np.uint64(32)) * np.uint64(width - 1) >> np.uint64(32)
+    weights = np.repeat(_WEIGHTS, [len(hashes) for hashes in terms])
+    return np.concatenate([rows, rows[long], rows[1:][adjacent]]), columns.view(np.int64), weights
 
 
 def _batches(texts: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
@@ -85,10 +104,10 @@ def _words(texts: list[str]) -> tuple[NDArray[np.int64], NDArray[np.uint64], NDA
 @functools.cache
 def _kinds(bits: int) -> NDArray[np.uint8]:
     """Whether each code point below 2**bits is a gap, a letter (or digit or accent) or a word in itself."""
-    count = min(1 << bits, 0x110000)
-    kinds = np.fromiter((unicodedata.category(chr(code))[0] in "LMN" for code in range(count)), np.uint8)
-    for first, last in _UNSPACED:
-        kinds[first : last + 1] *= _WORD
+    characters = "".join(map(chr, range(min(1 << bits, 0x110000))))
+    kinds = np.fromiter((unicodedata.category(character)[0] in "LMN" for character in characters), np.uint8)
+    for run in regex.finditer(_UNSPACED, characters):
+        kinds[run.start() : run.end()] *= _WORD
     return kinds
 
 

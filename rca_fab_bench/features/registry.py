@@ -2,16 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
-import numpy as np
-from numpy.typing import NDArray
-
-from rca_fab_bench.errors import BenchError
+from rca_fab_bench.errors import BenchError, whole_number
 from rca_fab_bench.features.encoder import PINNED, Encoder, find_encoder
-from rca_fab_bench.features.hashed import DEFAULT_WIDTH, hashed_ngrams
+from rca_fab_bench.features.hashed import DEFAULT_WIDTH, hashed_ngrams, sparse_ngrams
 
-MAX_WIDTH = 65_536
+MAX_DENSE_WIDTH = 2**16
+MAX_WIDTH = 2**20
 
 
 @dataclass(frozen=True)
@@ -23,8 +21,9 @@ class Featurizer:
     cache: bool = field(default=True, repr=False)
     width: int = field(default=0, repr=False)
     encoder: Encoder | None = field(default=None, repr=False)
+    sparse: bool = field(default=False, repr=False, kw_only=True)
 
-    def __call__(self, texts: Iterable[str]) -> NDArray[np.float32]:
+    def __call__(self, texts: Iterable[str]) -> Any:
         """Features [n, d]: a vector of unit length (zero if a text has no word to count), then a 1."""
         if isinstance(texts, str):
             raise BenchError("A featurizer takes a list of texts. Put a single text in a list.")
@@ -35,7 +34,7 @@ class Featurizer:
         if self.encoder:
             return self.encoder.embed(texts, self.cache)
         if self.kind == "hashed":
-            return hashed_ngrams(texts, self.width)
+            return (sparse_ngrams if self.sparse else hashed_ngrams)(texts, self.width)
         from rca_fab_bench.features.vocabulary import bag_of_words
 
         return bag_of_words(texts)
@@ -51,18 +50,24 @@ def featurizer(name: str, *, cache: bool = True) -> Featurizer:
     family = family.lower()
     if family == "vocabulary" and not colon:
         return Featurizer(family, "vocabulary")
-    if family == "hashed":
-        width = argument if colon else str(DEFAULT_WIDTH)
-        if not (width.isdecimal() and 2 <= int(width) <= MAX_WIDTH):
-            raise BenchError(f"The width in {name!r} must be a whole number from 2 to {MAX_WIDTH}.")
-        canonical = family if int(width) == DEFAULT_WIDTH else f"hashed:{int(width)}"
-        return Featurizer(canonical, "hashed", width=int(width))
+    if family in ("hashed", "sparse"):
+        defaults = {"hashed": DEFAULT_WIDTH, "sparse": MAX_WIDTH}
+        width = _number(argument, "width", name) if colon else defaults[family]
+        family = "sparse" if width > MAX_DENSE_WIDTH else family
+        canonical = family if width == defaults[family] else f"{family}:{width}"
+        return Featurizer(canonical, "hashed", width=width, sparse=family == "sparse")
     if family in PINNED and not colon:
         return Featurizer(family, "encoder", cache, encoder=PINNED[family])
     if family == "encoder":
         encoder = find_encoder(argument)
         return Featurizer(f"encoder:{encoder.model}@{encoder.revision}", "encoder", cache, encoder=encoder)
     raise BenchError(
-        f"Unknown features {name!r}. Use vocabulary, hashed, hashed:WIDTH, {', '.join(PINNED)}, "
+        f"Unknown features {name!r}. Use vocabulary, hashed[:WIDTH], sparse[:WIDTH], {', '.join(PINNED)}, "
         "encoder:HUB_ID[@REVISION] or encoder:FOLDER."
+    )
+
+
+def _number(digits: str, what: str, name: str) -> int:
+    return whole_number(
+        f"The {what} in {name!r}", int(digits) if digits.isdecimal() else digits, 2, MAX_WIDTH
     )
