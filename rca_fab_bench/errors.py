@@ -1,8 +1,10 @@
 """The errors that a user can cause and mend. The command line prints them without a traceback."""
 
+import contextlib
 import importlib
 import operator
 from contextlib import suppress
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -39,3 +41,20 @@ def real_number(name: str, value: Any) -> float:
         if not isinstance(value, str | bytes):
             return float(value)
     raise BenchError(f"{name} must be a number, not {value!r}.")
+
+
+def require_memory(size: float, what: str, advice: str) -> None:
+    """Refuse `what`, which needs at least `size` bytes, if this machine or its container has fewer.
+
+    Waiting for a MemoryError is not enough: most systems grant the memory, and kill the process when it is used.
+    """
+    import psutil
+
+    limit = psutil.virtual_memory().total
+    for file in ("memory.max", "memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):
+            limit = min(limit, int(Path("/sys/fs/cgroup", file).read_text()))
+    if size > limit:
+        raise BenchError(
+            f"{what} would need {size / 1e9:,.1f} GB of memory, and there is {limit / 1e9:,.1f} GB. {advice}"
+        )
