@@ -24,10 +24,10 @@ def test_the_published_schema_is_current():
 def test_results_follow_the_schema_and_bad_ones_do_not():
     validator = jsonschema.Draft202012Validator(json.loads(json_schema()))
     validator.validate(json.loads((PUBLISHED / "leaderboard.json").read_bytes()))
-    entries = [made_up("a", seeds=[0]).to_dict(), json.loads(VERSION_1.read_bytes())]
-    validator.validate({"schema_version": 1, "entries": entries})
+    entries = [made_up("a", seeds=[0]).to_dict(), read_results(VERSION_1)[0].to_dict()]
+    validator.validate({"schema_version": 2, "entries": entries})
     entries[0]["scores"]["test_id"]["accuracy"]["mean"] = 74.7
-    assert not validator.is_valid({"schema_version": 1, "entries": entries})
+    assert not validator.is_valid({"schema_version": 2, "entries": entries})
 
 
 def test_the_package_carries_the_published_entries():
@@ -36,8 +36,6 @@ def test_the_package_carries_the_published_entries():
 
 
 def test_a_version_1_file_stays_readable():
-    (result,) = read_results(VERSION_1)
-    assert json.loads(VERSION_1.read_bytes()).items() <= result.to_dict().items()
     row = load_results(VERSION_1).iloc[0]
     assert (row["epsilon"], row["privacy_unit"], row["test_id_accuracy"]) == (3.5, "record", 0.75)
     assert (row["test_id_draws_mean"], row["outside_guarantee_clipped_fraction"]) == (0.625, 0.5)
@@ -76,7 +74,7 @@ def test_a_result_cannot_contradict_itself(fields):
         made_up(**fields)
 
 
-@pytest.mark.parametrize("content", [b"", b"[]", b"{}", b"\xff", b'{"schema_version": 2, "entries": []}'])
+@pytest.mark.parametrize("content", [b"", b"[]", b"{}", b"\xff", b'{"entries": [1]}'])
 def test_a_file_that_is_no_result_is_named(tmp_path, content):
     (tmp_path / "bad.json").write_bytes(content)
     with pytest.raises(BenchError, match=r"bad\.json"):

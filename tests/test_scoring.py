@@ -11,9 +11,9 @@ from sklearn import metrics as reference
 import rca_fab_bench
 from rca_fab_bench import BenchError
 from rca_fab_bench.records.task import TestSet
-from rca_fab_bench.results import intervals, metrics
+from rca_fab_bench.results import intervals
 from rca_fab_bench.results.scoring import score, spread
-from tests.made_up import FRAMES, LABELS, TEST, frame_scores
+from tests.made_up import LABELS, TEST, frame_scores
 
 
 def noisy(labels, accuracy, shape, classes, rng):
@@ -60,25 +60,14 @@ def test_identical_seeds_still_show_test_sampling_and_it_is_by_frame():
     accuracy = frame_scores(20, seeds=5).accuracy
     assert accuracy.ci95 == (0.5, 0.5)
     # Forty frames, each all right or all wrong: forty coin tosses, not 480.
-    assert accuracy.sampling_ci95 == pytest.approx(
-        np.array(stats.binom.interval(0.95, 40, 0.5)) / 40, abs=0.026
-    )
+    assert accuracy.sampling_ci95 == pytest.approx(stats.binomtest(20, 40).proportion_ci(), abs=1e-6)
 
 
-def test_one_seed_has_no_seed_interval_and_a_perfect_score_is_not_certain():
-    accuracy = frame_scores(40, seeds=1).accuracy
+@pytest.mark.parametrize("right", [0, 1, 13, 38, 40])
+def test_frames_that_are_all_right_or_all_wrong_give_clopper_and_pearsons_interval(right):
+    accuracy = frame_scores(right, seeds=1).accuracy
     assert accuracy.ci95 is None
-    assert accuracy.sampling_ci95 == pytest.approx(stats.binomtest(480, 480).proportion_ci(), abs=1e-6)
-
-
-def test_macro_f1_interval_is_that_of_really_resampled_records():
-    predicted = noisy(TEST.labels, FRAMES / 40, (), 8, np.random.default_rng(1))
-    resampled = []
-    for weights in intervals.bootstrap_weights(40).T.astype(int):
-        rows = np.repeat(np.arange(480), weights[FRAMES])
-        resampled.append(metrics.macro_f1(metrics.confusion_matrix(TEST.labels[rows], predicted[rows], 8)))
-    interval = score(TEST, predicted[None, None], LABELS).macro_f1.sampling_ci95
-    assert interval == pytest.approx(np.percentile(resampled, [2.5, 97.5]), abs=0.002)
+    assert accuracy.sampling_ci95 == pytest.approx(stats.binomtest(right, 40).proportion_ci(), abs=1e-6)
 
 
 def test_the_order_of_records_does_not_matter():

@@ -59,12 +59,28 @@ def statuses(verification):
     return {verdict.name: verdict.status for verdict in verification.verdicts}
 
 
-def test_every_entry_of_the_repository_that_needs_no_download_verifies():
-    verification = rfb.verify(REPOSITORY_BOARD, skip_downloads=True)
+def test_every_entry_of_release_1_0_0_that_needs_no_download_verifies(board_1_0_0):
+    verification = rfb.verify(board_1_0_0, skip_downloads=True)
     assert verification.failures == []
-    entries = rfb.Board(REPOSITORY_BOARD).entries()
+    entries = rfb.Board(board_1_0_0).entries()
     checked = [verdict for verdict in verification.verdicts if not verdict.skipped]
     assert len(checked) == sum(entry.featurizer not in ("minilm", "mpnet") for entry in entries)
+
+
+def test_every_other_entry_of_the_repository_that_needs_no_download_verifies(board_1_0_0):
+    board, released = rfb.Board(REPOSITORY_BOARD), rfb.Board(board_1_0_0).entries()
+    entries = board.entries()
+    assert all(map(board.read_source, entries))
+    # No names would select all, so one old entry always goes along.
+    names = ["Majority class", *(entry.name for entry in entries if entry not in released)]
+    assert rfb.verify(REPOSITORY_BOARD, names=names, skip_downloads=True).failures == []
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "macro_f1"])
+def test_an_edited_sampling_interval_shows_without_retraining(metric):
+    field = f"scores.test_id.{metric}.sampling_ci95"
+    (problem,) = inconsistencies(edited(rfb.published_entries()[0], f"{field}.0", nudge))
+    assert problem.startswith(field)
 
 
 def test_an_untouched_board_verifies_in_worker_processes(board, capfd):

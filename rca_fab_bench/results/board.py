@@ -21,7 +21,7 @@ import msgspec
 
 from rca_fab_bench.errors import BenchError
 from rca_fab_bench.files import write_atomically
-from rca_fab_bench.results.model import DatasetId, Result, Source, json_schema
+from rca_fab_bench.results.model import SCHEMA_VERSION, DatasetId, Result, Source, json_schema
 from rca_fab_bench.results.stored import check_complete, read_results
 
 if TYPE_CHECKING:
@@ -179,7 +179,7 @@ class Board:
 def leaderboard_json(entries: Iterable[Result]) -> str:
     """The text of leaderboard.json: one entry a line."""
     lines = ",".join(f"\n{msgspec.json.encode(entry).decode()}" for entry in entries)
-    return f'{{"schema_version": 1, "entries": [{lines}\n]}}\n'
+    return f'{{"schema_version": {SCHEMA_VERSION}, "entries": [{lines}\n]}}\n'
 
 
 def source_record(content: bytes, filename: str, *, predictions: bool, entry: str | None = None) -> Source:

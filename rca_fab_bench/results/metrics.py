@@ -1,6 +1,4 @@
-"""The metrics, for any number of classes. Leading axes (seeds, models, resamples) pass through."""
-
-import math
+"""The metrics, for any number of classes. Leading axes (seeds, models) pass through."""
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -24,20 +22,14 @@ def class_indices(values: ArrayLike, classes: int, what: str = "predictions") ->
     return array.astype(np.int64, copy=False)
 
 
-def histogram(bins: Integers, size: int, weights: NDArray[np.bool_] | None = None) -> NDArray:
-    """Counts along the last axis: [..., n] -> [..., size]."""
-    rows = math.prod(bins.shape[:-1])
-    offsets = np.arange(rows).reshape(*bins.shape[:-1], 1) * size
-    counts = np.bincount((bins + offsets).ravel(), None if weights is None else weights.ravel(), rows * size)
-    return counts.reshape(*bins.shape[:-1], size)
-
-
 def confusion_matrix(labels: ArrayLike, predictions: ArrayLike, classes: int) -> Integers:
     """Counts [..., true, predicted] from labels [n] and predictions [..., n]."""
     true, predicted = class_indices(labels, classes, "labels"), class_indices(predictions, classes)
     if not true.size or predicted.shape[-1:] != true.shape:
         raise BenchError(f"Cannot score predictions of shape {predicted.shape} on {true.size} labels.")
-    return histogram(true * classes + predicted, classes**2).reshape(*predicted.shape[:-1], classes, classes)
+    runs = (true * classes + predicted).reshape(-1, true.size)
+    counts = np.array([np.bincount(cells, minlength=classes**2) for cells in runs])
+    return counts.reshape(*predicted.shape[:-1], classes, classes)
 
 
 def accuracy(confusion: Integers) -> Floats:
@@ -56,9 +48,9 @@ def macro_f1(confusion: Integers) -> Floats:
     return macro_f1_from_counts(_hits(confusion), confusion.sum(-1) + confusion.sum(-2))
 
 
-def macro_f1_from_counts(hits: NDArray, mentions: NDArray, axis: int = -1) -> Floats:
-    """Macro-F1 from each class's true positives and its mentions (true plus predicted), along `axis`."""
-    return 2 * (hits / np.maximum(mentions, 1)).sum(axis) / (mentions > 0).sum(axis, dtype=np.int32)
+def macro_f1_from_counts(hits: NDArray, mentions: NDArray) -> Floats:
+    """Macro-F1 from each class's true positives and its mentions (true plus predicted): [..., classes] -> [...]."""
+    return 2 * (hits / np.maximum(mentions, 1)).sum(-1) / (mentions > 0).sum(-1)
 
 
 def _hits(confusion: Integers) -> Integers:

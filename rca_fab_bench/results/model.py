@@ -1,7 +1,7 @@
 """What a result holds. `leaderboard/schema.json` is generated from these classes. Scores are fractions."""
 
 import math
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Final, Literal, get_args
 
 import msgspec
 from msgspec import Meta, Struct
@@ -14,6 +14,7 @@ Fraction = Annotated[float, Meta(ge=0, le=1)]
 Count = Annotated[int, Meta(ge=0)]
 Amount = Annotated[float, Meta(ge=0)]
 
+SCHEMA_VERSION: Final = 2
 TRACKS: tuple[Track, ...] = get_args(Track)
 FEATURES: tuple[Features, ...] = get_args(Features)
 IN_DISTRIBUTION = "test_id"
@@ -24,8 +25,8 @@ MAX_NAME_LENGTH = 120
 class Estimate(Struct, kw_only=True, frozen=True):
     """A metric's mean over training seeds.
 
-    `ci95` is the t-interval over seeds, null for one seed. `sampling_ci95` is the interval from resampling
-    the test set by frame.
+    `ci95` is the t-interval over seeds, null for one seed. `sampling_ci95` is the interval over test
+    sets of other frames, and follows from the counts in `Scores`.
     """
 
     mean: Fraction
@@ -54,6 +55,8 @@ class Scores(Struct, kw_only=True, frozen=True):
             raise BenchError("The confusion matrix needs one row and one column for each label.")
         if len(self.group_sizes) != len(self.group_correct):
             raise BenchError("group_sizes and group_correct differ in length.")
+        if not max(sum(self.group_sizes), sum(self.group_correct)) <= sum(map(sum, self.confusion)) < 2**53:
+            raise BenchError("The confusion matrix does not count the records that the groups hold.")
 
 
 class Spread(Struct, kw_only=True, frozen=True):
@@ -110,7 +113,7 @@ class Result(Struct, kw_only=True, frozen=True):
     `diagnostics` are computed from the records without noise, so they lie outside the privacy guarantee.
     """
 
-    schema_version: Literal[1] = 1
+    schema_version: Literal[2] = SCHEMA_VERSION
     name: str
     method: str
     params: dict[str, Any] = {}
@@ -163,7 +166,7 @@ class Result(Struct, kw_only=True, frozen=True):
 class Leaderboard(Struct, kw_only=True, frozen=True):
     """The content of leaderboard.json."""
 
-    schema_version: Literal[1] = 1
+    schema_version: Literal[2] = SCHEMA_VERSION
     entries: list[Result]
 
 

@@ -5,11 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-import numpy as np
-
 from rca_fab_bench.errors import BenchError
-from rca_fab_bench.results.intervals import bootstrap_weights, percentile_interval
-from rca_fab_bench.results.metrics import Floats
+from rca_fab_bench.results.intervals import correct_per_run, difference_interval
 from rca_fab_bench.results.model import (
     FEATURES,
     IN_DISTRIBUTION,
@@ -79,17 +76,11 @@ def rank_among(result: Result, others: Iterable[Result]) -> list[Ranking]:
 
 
 def paired_interval(first: Scores, second: Scores) -> tuple[float, float]:
-    """The 95% interval for the first accuracy minus the second, resampling the same frames for both."""
+    """The 95% interval for the first accuracy minus the second, paired by frame."""
     if first.group_sizes != second.group_sizes:
         raise BenchError("Scores on different test sets cannot be paired.")
-    weights = bootstrap_weights(len(first.group_sizes))
-    difference = _correct_per_run(first) - _correct_per_run(second)
-    return percentile_interval(difference @ weights / (np.array(first.group_sizes, float) @ weights))
-
-
-def _correct_per_run(scores: Scores) -> Floats:
-    runs = sum(map(sum, scores.confusion)) / sum(scores.group_sizes)
-    return np.array(scores.group_correct) / max(runs, 1)
+    ahead, behind = (correct_per_run(s.group_sizes, s.group_correct, s.confusion) for s in (first, second))
+    return difference_interval(first.group_sizes, ahead - behind)
 
 
 def _accuracy(result: Result) -> float:
@@ -104,7 +95,7 @@ def _standings(entries: list[Result]) -> list[Standing]:
         low, _ = paired_interval(leader.scores[IN_DISTRIBUTION], entry.scores[IN_DISTRIBUTION])
         above = standings[-1]
         rank = above.rank if _accuracy(entry) == _accuracy(above.result) else place
-        standings.append(Standing(entry, rank, rank == 1 or low <= 1e-12))
+        standings.append(Standing(entry, rank, rank == 1 or low <= 0))
     return standings
 
 

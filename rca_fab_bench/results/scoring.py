@@ -13,7 +13,7 @@ from rca_fab_bench.results import intervals, metrics
 from rca_fab_bench.results.metrics import Floats
 from rca_fab_bench.results.model import Estimate, Scores, Spread
 
-# Raise this when the same predictions would score differently: two versions never rank together.
+# Raise this when the same predictions would give other means or counts: two versions never rank together.
 SCORER_VERSION = 1
 
 
@@ -28,31 +28,18 @@ def score(test: TestSet, predictions: ArrayLike, label_names: Sequence[str]) -> 
 
     group = intervals.group_indices(test.groups)
     sizes = np.bincount(group)
-    weights = intervals.bootstrap_weights(len(sizes))
-    runs = predicted.reshape(-1, len(group))
-    cells, by_group = classes * len(sizes), (-1, classes, len(sizes))
-    bins = runs * len(sizes) + group
-    hits = metrics.histogram(bins, cells, runs == test.labels).reshape(by_group)
-    mentions = metrics.histogram(bins, cells) + metrics.histogram(test.labels * len(sizes) + group, cells)
-    correct = hits.sum((0, 1))
-    resampled_accuracy = correct @ weights / (len(runs) * sizes @ weights)
-    # Run by run, because arrays of [classes, resamples] stay in the processor's cache.
-    resampled_f1 = np.mean(
-        [
-            metrics.macro_f1_from_counts(run_hits @ weights, run_mentions @ weights, axis=0)
-            for run_hits, run_mentions in zip(hits, mentions.astype(float).reshape(by_group), strict=True)
-        ],
-        axis=0,
-    )
+    correct = np.bincount(group, (predicted == test.labels).sum((0, 1))).astype(np.int64)
+    f1 = metrics.macro_f1(confusion).mean(1)
+    sampling = intervals.sampling_intervals(sizes, correct, total, statistics.fmean(f1))
 
     recalls = [None if math.isnan(value) else value for value in metrics.recall(total).tolist()]
     return Scores(
-        accuracy=_estimate(metrics.accuracy(confusion.sum(1)), resampled_accuracy, len(group)),
-        macro_f1=_estimate(metrics.macro_f1(confusion).mean(1), resampled_f1, len(group)),
+        accuracy=_estimate(metrics.accuracy(confusion.sum(1)), sampling["accuracy"]),
+        macro_f1=_estimate(f1, sampling["macro_f1"]),
         recall=dict(zip(label_names, recalls, strict=True)),
         confusion=total.tolist(),
         group_sizes=sizes.tolist(),
-        group_correct=correct.astype(np.int64).tolist(),
+        group_correct=correct.tolist(),
     )
 
 
@@ -70,17 +57,11 @@ def spread(data_seeds: Sequence[int], accuracies: Sequence[float]) -> Spread:
     )
 
 
-def _estimate(per_seed: Floats, resampled: Floats, records: int) -> Estimate:
+def _estimate(per_seed: Floats, sampling: intervals.Interval) -> Estimate:
     values = per_seed.tolist()
-    mean = statistics.fmean(values)
-    low, high = intervals.percentile_interval(resampled)
-    # A bootstrap cannot draw an error that it never saw, so a perfect score would look certain. Always leave
-    # room for the share of records that a test set of this size may have missed (Clopper-Pearson at zero).
-    unseen = 1 - 0.025 ** (1 / records)
-    low, high = min(low, mean * (1 - unseen)), max(high, mean + (1 - mean) * unseen)
     return Estimate(
-        mean=mean,
+        mean=statistics.fmean(values),
         ci95=intervals.t_interval(values),
         per_seed=values,
-        sampling_ci95=(round(low, 6), round(high, 6)),
+        sampling_ci95=sampling,
     )

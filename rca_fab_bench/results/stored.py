@@ -6,23 +6,17 @@ import msgspec
 
 import rca_fab_bench
 from rca_fab_bench.errors import BenchError
-from rca_fab_bench.results.model import DISJOINT, IN_DISTRIBUTION, Leaderboard, Result
-
-
-class _Shape(msgspec.Struct):
-    """Just enough of a file to tell a leaderboard from one result."""
-
-    entries: list[msgspec.Raw] | None = None
+from rca_fab_bench.results.migrations import Fields, migrated, stored_version
+from rca_fab_bench.results.model import DISJOINT, IN_DISTRIBUTION, Result
 
 
 def read_results(path: Path) -> list[Result]:
-    """The results in a JSON file that holds one result or a whole leaderboard."""
+    """The results in a JSON file that holds one result or a whole leaderboard, in the current schema."""
     try:
-        text = path.read_text(encoding="utf-8-sig")
-        if msgspec.json.decode(text, type=_Shape).entries is None:
-            return [msgspec.json.decode(text, type=Result)]
-        return msgspec.json.decode(text, type=Leaderboard).entries
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        fields = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=Fields)
+        stored_version(fields)
+        return [migrated(entry) for entry in msgspec.convert(fields.get("entries", [fields]), list[Fields])]
+    except (msgspec.DecodeError, msgspec.ValidationError, UnicodeDecodeError, BenchError) as error:
         raise BenchError(f"{str(path)!r} is not a valid result file: {error}") from None
 
 

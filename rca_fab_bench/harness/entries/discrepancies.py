@@ -18,7 +18,7 @@ TOLERANCE = 0.005
 _EXACT = 1e-6
 _UNCHECKED = ("name", "versions")
 _FROM_OTHER_RUNS = ("draws", "random_labels", "diagnostics")
-_FROM_OTHER_FIELDS = ("ci95", "std")
+_FROM_OTHER_FIELDS = ("ci95", "sampling_ci95", "std")
 
 
 def inconsistencies(entry: Result) -> list[str]:
@@ -79,9 +79,12 @@ def _implied(scores: Scores) -> dict[str, tuple[Any, Any]]:
         "group_correct (their sum)": (sum(scores.group_correct), hits),
         "accuracy.per_seed (their mean)": (statistics.fmean(scores.accuracy.per_seed), hits / max(1, total)),
     }
+    counts = scores.group_sizes, scores.group_correct, scores.confusion
+    sampling = intervals.sampling_intervals(*counts, scores.macro_f1.mean)
     for metric, estimate in (("accuracy", scores.accuracy), ("macro_f1", scores.macro_f1)):
         claims[f"{metric}.mean"] = estimate.mean, statistics.fmean(estimate.per_seed)
         claims[f"{metric}.ci95"] = estimate.ci95, intervals.t_interval(estimate.per_seed)
+        claims[f"{metric}.sampling_ci95"] = estimate.sampling_ci95, sampling[metric]
     return claims
 
 

@@ -78,7 +78,7 @@ def _run_path(result: Result, trial: Trial) -> str:
 
 def _run_file(result: Result, position: int, trial: Trial) -> bytes:
     run = {
-        "schema_version": result.schema_version,
+        "schema_version": 1,
         **{
             field: getattr(result, field)
             for field in ("name", "method", "params", "dataset", "track", "privacy")
