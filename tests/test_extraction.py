@@ -15,7 +15,8 @@ CELLS = [
     "from dataclasses import dataclass\nSECRET = 'not for the board'\nLR = 99",
     "this cell ( has a syntax error",
     "@dataclass\nclass Config:\n    hidden: int = 4",
-    "@dataclass\nclass Config:\n    hidden: int = 8\n\nCONFIG = Config()\nSCALES = torch.linspace(1, 2, 2)",
+    "@dataclass\nclass Config:\n    hidden: int = 8\n\nCONFIG = Config()",
+    "for scale in [object()]:\n    pass\nSCALES = torch.tensor([scale + 1.0 for scale in range(2)])",
     """class Net(nn.Module):
     def __init__(self, features):
         super().__init__()
@@ -102,6 +103,17 @@ KEPT = {
     "classes that name each other": (
         "class A:\n    def make(self):\n        return B()\nclass B(A):\n    n = 6\n"
         "def method(fed):\n    return A().make().n"
+    ),
+    "comprehensions whose variables are also globals": (
+        "for x in [object()]:\n    k = x\nA = [x for x in (1, 2)]\nB = {k: {x for x in A} for k in 'ab'}\n"
+        "def method(fed, zeros=[0 * x for x in A]):\n    return sum(A) + sum(B['a']) + sum(zeros)"
+    ),
+    "a global that a later comprehension names": "x = [6]\nB = [x for x in 'a']\ndef method(fed):\n    return x[0]",
+    "a global that is read beside a comprehension": (
+        "x = [3]\nA = [x for x in (1, 2)] + x\ndef method(fed):\n    return sum(A)"
+    ),
+    "a comprehension in a class": (
+        "K = [2]\nclass C:\n    a = [K[0] * x for x in (1, 2)]\ndef method(fed):\n    return sum(C.a)"
     ),
     "an indented string": "if True:\n    def method(fed):\n        return len('''\n    x''')",
     "postponed annotations": "from __future__ import annotations\ndef method(fed: Unknown):\n    return 6",

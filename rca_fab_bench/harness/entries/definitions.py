@@ -58,11 +58,24 @@ class Definition:
         def visit(scope: symtable.SymbolTable, found: list[str]) -> None:
             found += [s.get_name() for s in scope.get_symbols() if s.is_referenced() and s.is_global()]
             for inner in scope.get_children():
-                deferred = inner.get_type() == "function" and isinstance(self.node, _SCOPES)
-                visit(inner, later if deferred else found)
+                is_def = inner.get_type() == "function" and "genexpr" not in inner.get_name()
+                visit(inner, later if is_def and isinstance(self.node, _SCOPES) else found)
 
-        visit(symtable.symtable(self.text, self.filename, "exec"), now)
+        text = ast.unparse(_AsGenerators().visit(ast.parse(self.text)))
+        visit(symtable.symtable(text, self.filename, "exec"), now)
         return now, later
+
+
+class _AsGenerators(ast.NodeTransformer):
+    """From Python 3.12, symtable merges a comprehension's variables with those around it, but not a generator's."""
+
+    def visit(self, node: ast.AST) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node, ast.DictComp):
+            return ast.GeneratorExp(ast.Tuple([node.key, node.value]), node.generators)
+        if isinstance(node, ast.ListComp | ast.SetComp):
+            return ast.GeneratorExp(node.elt, node.generators)
+        return node
 
 
 def of_code(code: CodeType) -> Definition | None:
@@ -132,4 +145,7 @@ def _bound(node: ast.stmt) -> set[str]:
         return {node.name}
     if not isinstance(node, ast.Assign | ast.AnnAssign):
         return set()
-    return {n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+    own = {n for each in ast.walk(node) if isinstance(each, ast.comprehension) for n in ast.walk(each.target)}
+    return {
+        n.id for n in set(ast.walk(node)) - own if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
+    }
