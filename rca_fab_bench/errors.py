@@ -3,7 +3,6 @@
 import contextlib
 import importlib
 import operator
-from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -29,7 +28,7 @@ def import_extra(module: str, extra: str) -> ModuleType:
 
 def whole_number(name: str, value: Any, low: int, high: int) -> int:
     """`value` as an int, if it is an integer of Python, NumPy or torch from `low` to `high`."""
-    with suppress(TypeError):
+    with contextlib.suppress(TypeError):
         if not isinstance(value, bool) and low <= operator.index(value) <= high:
             return operator.index(value)
     raise BenchError(f"{name} must be an integer from {low:,} to {high:,}, not {value!r}.")
@@ -37,7 +36,7 @@ def whole_number(name: str, value: Any, low: int, high: int) -> int:
 
 def real_number(name: str, value: Any) -> float:
     """`value` as a float, if it is one number of Python, NumPy or torch."""
-    with suppress(TypeError, ValueError, OverflowError, RuntimeError):
+    with contextlib.suppress(TypeError, ValueError, OverflowError, RuntimeError):
         if not isinstance(value, str | bytes):
             return float(value)
     raise BenchError(f"{name} must be a number, not {value!r}.")

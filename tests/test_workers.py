@@ -1,11 +1,12 @@
 import os
-import signal
 import socket
 import subprocess
 import sys
 import threading
 import time
 
+import numpy as np
+import psutil
 import pytest
 
 from rca_fab_bench import BenchError, MethodError
@@ -17,7 +18,7 @@ def pids(jobs, **where):
     return dict(completed(lambda seconds: time.sleep(seconds) or os.getpid(), jobs, **where))
 
 
-@pytest.mark.parametrize("count", [None, 1, 2])
+@pytest.mark.parametrize("count", [None, 1, np.int64(2)])
 def test_each_job_comes_back_once_under_its_position(count):
     offset = 3
     assert sorted(completed(lambda x: x * x + offset, range(20), workers=count)) == [
@@ -46,7 +47,7 @@ def test_a_killed_process_loses_nothing(tmp_path):
     def job(x):
         if x == 5 and not (tmp_path / "died").exists():
             (tmp_path / "died").touch()
-            os.kill(os.getpid(), signal.SIGKILL)
+            psutil.Process().kill()
         return -x
 
     assert sorted(completed(job, range(12), workers=2)) == [(x, -x) for x in range(12)]
@@ -83,6 +84,21 @@ def test_a_script_needs_no_main_guard_and_workers_print_to_stderr(tmp_path):
     )
     assert done.stdout == "[(0, 2), (1, 4)]\n"
     assert done.stderr.count("chatter") == 2
+
+
+def test_workers_end_with_a_killed_parent_even_where_getppid_never_changes(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import os; os.getppid = lambda pid=os.getppid(): pid")
+    code = (
+        "import os, time; from rca_fab_bench.harness.workers import completed\n"
+        "list(completed(lambda _: os.write(1, b'started\\n') and time.sleep(90), range(2), workers=2))"
+    )
+    path = os.pathsep.join([str(tmp_path), *sys.path])
+    parent = subprocess.Popen(
+        [sys.executable, "-c", code], stdout=subprocess.PIPE, env={**os.environ, "PYTHONPATH": path}
+    )
+    assert [parent.stdout.readline() for _ in range(2)] == [b"started\n"] * 2
+    parent.kill()
+    assert parent.communicate(timeout=60)[0] == b""  # The pipe closes when the last worker has ended.
 
 
 def test_a_worker_of_another_version_refuses_the_job(monkeypatch):

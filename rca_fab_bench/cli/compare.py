@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import io
 import os
 import sys
 from pathlib import Path
@@ -90,9 +89,5 @@ def main(args: argparse.Namespace) -> None:
             out=args.out,
             progress=print,
         )
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(
-            encoding="utf-8"
-        )  # A pipe may default to an encoding without ε or a site's name.
     print(comparison.to_json() if args.json else comparison, flush=True)
     print("Wrote", " and ".join(str(Path(args.out, name)) for name in FILES), file=sys.stderr)

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 import cloudpickle
 
 from rca_fab_bench import __version__
-from rca_fab_bench.errors import BenchError, import_extra
+from rca_fab_bench.errors import BenchError, import_extra, whole_number
 
 Job = TypeVar("Job")
 Outcome = TypeVar("Outcome")
@@ -27,6 +27,7 @@ SECONDS_WORTH_PROCESSES = 8.0
 # Each process holds its own torch and data, so by default there are no more than fit in this much memory.
 DEFAULT_GIGABYTES = 4.0
 PROCESS_GIGABYTES = 0.44
+MOST_WORKERS = 100_000
 MOST_DEATHS = 3
 CONNECT_SECONDS = 5
 IDLE_SECONDS = 5  # A Dask worker cannot close until its idle children have.
@@ -57,15 +58,15 @@ def completed(
             function, waiting, int(DEFAULT_GIGABYTES / (PROCESS_GIGABYTES + job_gigabytes)) - 1
         )
     if min(workers, len(waiting)) > 1:
-        return _in_processes(_packed(function, waiting), workers)
+        return _in_processes(_packed(function, waiting), int(workers))
     return ((position, function(job)) for position, job in waiting.items())
 
 
 def check_workers(workers: int | None, scheduler: str | None) -> None:
     if workers is not None and scheduler is not None:
         raise BenchError("Give either a number of workers or a scheduler, whose cluster has its own workers.")
-    if workers is not None and (not isinstance(workers, int) or workers < 1):
-        raise BenchError(f"workers must be a whole number from 1 up, not {workers!r}.")
+    if workers is not None:
+        whole_number("workers", workers, 1, MOST_WORKERS)
 
 
 def _here_until_long(
@@ -125,8 +126,13 @@ def _pool(workers: int) -> Any:
 
 def _start_process(parent: int) -> None:
     def end_with_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
+        import psutil
+
+        # On Windows os.getppid() never changes, and may be a launcher's.
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process = psutil.Process(parent)
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.5)
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C, and ends its workers.

@@ -1,7 +1,14 @@
 """Plain-text tables. Whatever a cell holds, it stays on its line and cannot drive the terminal."""
 
+import sys
 import unicodedata
 from collections.abc import Sequence
+
+
+def show(text: str) -> None:
+    """Print `text`, with escapes for what the output's encoding lacks, such as ε in a log file on Windows."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def printable(text: str) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rca_fab_bench.errors import BenchError
 from rca_fab_bench.reports.terminal import leaderboard_tables
+from rca_fab_bench.reports.text_table import show
 from rca_fab_bench.results.board import Board, leaderboard_json, write_if_changed
 from rca_fab_bench.results.model import Result
 from rca_fab_bench.results.stored import published_entries
@@ -35,5 +36,5 @@ def leaderboard(folder: str | os.PathLike[str] | None = None, *, as_json: bool =
         note = "These are the published entries: there is no ./leaderboard folder here."
     else:
         raise BenchError(f"There is no leaderboard folder at {path}. `submit` starts one.")
-    print(leaderboard_json(entries).rstrip() if as_json else leaderboard_tables(entries), flush=True)
+    show(leaderboard_json(entries).rstrip() if as_json else leaderboard_tables(entries))
     print(note, file=sys.stderr)

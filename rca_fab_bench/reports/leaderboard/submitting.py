@@ -7,6 +7,7 @@ from typing import Any
 from rca_fab_bench.harness.entries.submission import FEWEST_SEEDS, Submission, enter
 from rca_fab_bench.reports.leaderboard.overview import write_page
 from rca_fab_bench.reports.terminal import describe, describe_rank
+from rca_fab_bench.reports.text_table import show
 from rca_fab_bench.results.board import Board
 from rca_fab_bench.results.model import Result
 from rca_fab_bench.results.stored import published_entries
@@ -38,8 +39,8 @@ def submit(
     entries = write_page(board)
     if not quiet:
         rivals = {(each.name, each.dataset): each for each in [*published_entries(), *entries]}
-        print(describe(entry), describe_rank(entry, rivals.values()), sep="\n\n")
-        print(f"\nEntered on {board.folder / 'index.html'}")
+        show(f"{describe(entry)}\n\n{describe_rank(entry, rivals.values())}")
+        show(f"\nEntered on {board.folder / 'index.html'}")
     return entry
 
 
