@@ -32,7 +32,7 @@ def imported_parts(folder):
 
 @pytest.mark.parametrize("part", [name for layer in LAYERS[1:] for name in layer])
 def test_no_part_imports_from_above(part):
-    parts = imported_parts(ROOT / "rca_fab_bench" / part)
+    parts = imported_parts(ROOT / part if part == "loading_script" else ROOT / "rca_fab_bench" / part)
     assert parts
     assert {name for name in parts if HEIGHT[name] > HEIGHT[part]} == set()
 

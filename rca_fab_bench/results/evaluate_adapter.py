@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-from rca_fab_bench.errors import import_extra
 from rca_fab_bench.results import metrics
 
 
@@ -12,10 +11,10 @@ def evaluate_metric(classes: int = 8) -> Any:
 
     One instance serves one thread.
     """
-    evaluate = import_extra("evaluate", "evaluate")
     import datasets
+    import evaluate
 
-    class RcaFabBench(evaluate.Metric):  # type: ignore[name-defined]
+    class RcaFabBench(evaluate.Metric):
         """Accuracy, macro-F1, per-class recall and the confusion matrix."""
 
         def _info(self) -> Any:
