@@ -5,6 +5,8 @@ import sys
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from rca_fab_bench import BenchError, featurizer
 from rca_fab_bench.features.cache import EmbeddingCache
@@ -19,11 +21,15 @@ def folder(tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("tiny")
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "haze", "after", "etch", "scratch"]
+    words += ["ошибка", *"ケア傷"]
+    words += [
+        start + letter for letter in "ケア\u110b\u1169" for start in ("", "##") if start + letter not in words
+    ]
     (folder / "vocab.txt").write_text("\n".join(words))
     config = transformers.BertConfig(
         vocab_size=len(words), hidden_size=8, num_hidden_layers=1, num_attention_heads=1, intermediate_size=8
     )
-    transformers.BertModel(config).save_pretrained(folder)
+    transformers.BertModel(config, add_pooling_layer=False).save_pretrained(folder)
     transformers.BertTokenizer.from_pretrained(folder).save_pretrained(folder)
     return folder
 
@@ -56,6 +62,8 @@ def test_a_cached_call_loads_no_model(folder, cache):
     script = f"""
 import sys
 from rca_fab_bench import featurizer
+assert featurizer({features.name!r}).losses({TEXTS!r}) == {{}}
+assert featurizer('tokens:{folder.as_posix()}')({TEXTS!r}).shape == (5, 128)
 sys.stdout.buffer.write(featurizer({features.name!r})({TEXTS!r}).tobytes())
 sys.exit(bool({{"torch", "transformers", "sentence_transformers", "huggingface_hub"}} & set(sys.modules)))
 """
@@ -118,3 +126,91 @@ def test_a_damaged_cache_costs_only_time(folder, cache):
     next(cache.rglob("*.sqlite")).write_bytes(b"not a database" * 100)
     with pytest.warns(UserWarning, match="safe to delete"):
         np.testing.assert_allclose(features(TEXTS), rows, atol=1e-6)
+
+
+def test_tokens_by_hand(folder):
+    features = featurizer(f"tokens:{folder}:5")
+    assert featurizer(features.name) == features
+    assert (features.kind, features.pinned, features.needs_download, features.pad_id) == (
+        "text",
+        False,
+        True,
+        0,
+    )
+    rows = features(["Scratch", "", "haze after etch etch", "pump \ud800"])
+    assert rows.tolist() == [[2, 8, 3, 0, 0], [2, 3, 0, 0, 0], [2, 5, 6, 7, 3], [2, 1, 1, 3, 0]]
+    assert (rows.dtype, features([]).shape) == (np.int64, (0, 5))
+
+
+@given(
+    st.lists(st.lists(st.sampled_from(["haze", "Etch", "pump", "傷", "é", ","])).map(" ".join), min_size=1)
+)
+def test_tokens_and_cuts_are_those_of_transformers(folder, texts):
+    import transformers
+
+    tokenizer, features = transformers.AutoTokenizer.from_pretrained(folder), featurizer(f"tokens:{folder}:6")
+    for text, row in zip(texts, features(texts), strict=True):
+        assert row.tolist() == tokenizer(text, padding="max_length", truncation=True, max_length=6).input_ids
+    cut = sum(len(tokenizer(text).input_ids) > 6 for text in texts)
+    assert features.losses(texts + ["haze"] * len(texts)).get("texts_cut", 0) == cut
+
+
+@pytest.mark.parametrize("length", [2, 513])
+def test_a_length_that_the_model_cannot_take(folder, length):
+    with pytest.raises(BenchError, match="from 3 to 512"):
+        featurizer(f"tokens:{folder}:{length}")(TEXTS)
+
+
+def test_the_network_is_frozen_quiet_and_the_same_each_time(folder, capfd):
+    import torch
+
+    features, state = featurizer(f"tokens:{folder}"), torch.get_rng_state()
+    first = features.network()
+    assert torch.equal(state, torch.get_rng_state())
+    torch.rand(1)
+    second = features.network()
+    assert not first.training and "%|" not in capfd.readouterr().err
+    for mine, other in zip(first.parameters(), second.parameters(), strict=True):  # the files lack a pooler
+        assert torch.equal(mine, other) and mine.data_ptr() != other.data_ptr() and not mine.requires_grad
+    assert first(torch.from_numpy(features(TEXTS))).last_hidden_state.shape == (5, 128, 8)
+
+
+@pytest.mark.parametrize("family", ["encoder", "tokens"])
+@pytest.mark.parametrize(
+    "text", ["晶圆污染 CMP", "ปนเปื้อน", "오오 오", "ケアケア傷"]
+)  # unknown twice, broken, spelled
+def test_unreadable_texts_are_counted_and_refused_when_they_are_most(folder, family, text):
+    features = featurizer(f"{family}:{folder}")
+    assert features.losses([text, "haze"]) == {"texts_unreadable": 1}
+    with pytest.raises(BenchError, match=r"cannot read 2 of the 3 texts.*hashed.*multilingual"):
+        features.losses([text, "haze", text])
+
+
+def test_a_script_that_the_model_has_words_in_is_readable(folder):
+    assert featurizer(f"encoder:{folder}").losses(["ошибка", "傷", "haze after etch (王伟)", "😀", ""]) == {}
+
+
+def test_an_encoder_cuts_where_sentence_transformers_does(folder, tmp_path):
+    import sentence_transformers
+
+    model = sentence_transformers.SentenceTransformer(str(folder))
+    model.max_seq_length = 6
+    model.save(str(tmp_path / "short"), create_model_card=False)
+    features = featurizer(f"encoder:{tmp_path / 'short'}")
+    shorter, full, longer = texts = ["haze " * 3, "haze " * 4, "haze " * 4 + "etch"]
+    assert features.losses(texts) == {"texts_cut": 1}
+    assert np.allclose(*features([full, longer]), atol=1e-6) and not np.allclose(*features([shorter, full]))
+
+
+def test_cached_embeddings_need_no_download_to_count_losses(folder, tmp_path, monkeypatch):
+    commit = "cd" * 20
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: pytest.fail("downloaded"))
+    texts = ["haze " * 6, "haze " * 7]
+    EmbeddingCache(f"lab/model@{commit}").put(dict.fromkeys(texts, np.ones(8, np.float32)))
+    features = featurizer(f"encoder:lab/model@{commit}")
+    with pytest.warns(UserWarning, match="not counted"):
+        assert features.losses(texts) == {}
+    snapshot = shutil.copytree(folder, tmp_path / "models--lab--model" / "snapshots" / commit)
+    (snapshot / "sentence_bert_config.json").write_text('{"max_seq_length": 8}')
+    assert features.losses(texts) == {"texts_cut": 1}

@@ -41,7 +41,7 @@ def test_names_and_shapes(name, canonical, kind, width):
     "name",
     [
         *["", "bert", "hashed:", "hashed:1", "hashed:2k", "hashed:99999999", "encoder:", "encoder:./absent"],
-        *["sparse:", "sparse:1", "sparse:1048577"],
+        *["sparse:", "sparse:1", "sparse:1048577", "tokens:1", "tokens:mpnet:0", "tokens:./absent:8"],
     ],
 )
 def test_bad_names(name):
@@ -182,3 +182,25 @@ def test_shared_features_answer_as_their_source_does(name):
         assert (found != expected).sum() == 0
     rotated, rows = shared.in_span_of(texts)(texts), source(texts)
     assert abs(rotated @ rotated.T - rows @ rows.T).max() < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("name", "canonical"),
+    [
+        ("tokens", "tokens:minilm:128"),
+        ("Tokens:64", "tokens:minilm:64"),
+        ("tokens:MPNet", "tokens:mpnet:128"),
+    ],
+)
+def test_token_names(name, canonical):
+    features = featurizer(name)
+    assert (features.name, features.kind, features.pinned) == (canonical, "text", True)
+    assert featurizer(canonical) == features == pickle.loads(pickle.dumps(features))
+
+
+@pytest.mark.parametrize("name", ["vocabulary", "hashed", "sparse"])
+def test_counts_have_no_model(name):
+    features = featurizer(name)
+    assert (features.losses(["污染 " * 999]), features.pinned, features.needs_download) == ({}, False, False)
+    with pytest.raises(BenchError, match="have no model"):
+        features.network()

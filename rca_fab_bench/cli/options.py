@@ -9,7 +9,8 @@ from rca_fab_bench.errors import BenchError
 
 METHOD_HELP = "a built-in name, file.py[:Name] or module:Name"
 FEATURES_HELP = (
-    "vocabulary, hashed[:WIDTH], minilm, mpnet, encoder:HUB_ID or encoder:FOLDER (default: %(default)s)"
+    "vocabulary, hashed[:WIDTH], sparse[:WIDTH], minilm, mpnet, encoder:HUB_ID, encoder:FOLDER or "
+    "tokens[:MODEL][:LENGTH] (default: %(default)s)"
 )
 
 

@@ -5,7 +5,7 @@ import hashlib
 import os
 import sqlite3
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -23,41 +23,26 @@ class EmbeddingCache:
 
     def get(self, texts: Iterable[str]) -> Vectors:
         """The embeddings of those texts that have one."""
-        found: Vectors = {}
-        with self._tolerating_failure(), self._transaction() as database:
-            database.execute("BEGIN")  # one lock for all the reads
-            found = _select(database, texts)
-        return found
+        return self._exchange({}, texts)
 
     def put(self, vectors: Mapping[str, NDArray[np.float32]]) -> Vectors:
         """Store `vectors`, and return them as stored: the first writer wins, so that all runs agree."""
-        stored = dict(vectors)
-        rows = [(_key(text), vector.astype("<f4").tobytes()) for text, vector in vectors.items()]
-        with self._tolerating_failure(), self._transaction() as database:
-            database.executemany("INSERT OR IGNORE INTO embeddings VALUES (?, ?)", rows)
-            stored = _select(database, vectors)
-        return stored
+        return self._exchange(vectors, vectors)
 
-    @contextlib.contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with contextlib.closing(sqlite3.connect(self.path, timeout=120)) as database, database:
-            database.execute("CREATE TABLE IF NOT EXISTS embeddings (text BLOB PRIMARY KEY, vector BLOB)")
-            yield database
-
-    @contextlib.contextmanager
-    def _tolerating_failure(self) -> Iterator[None]:
+    def _exchange(self, new: Mapping[str, NDArray[np.float32]], wanted: Iterable[str]) -> Vectors:
+        rows = [(_key(text), vector.astype("<f4").tobytes()) for text, vector in new.items()]
         try:
-            yield
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with contextlib.closing(sqlite3.connect(self.path, timeout=120)) as database, database:
+                database.execute("CREATE TABLE IF NOT EXISTS embeddings (text BLOB PRIMARY KEY, vector BLOB)")
+                database.execute("BEGIN")  # one lock for all the reads
+                database.executemany("INSERT OR IGNORE INTO embeddings VALUES (?, ?)", rows)
+                query = "SELECT vector FROM embeddings WHERE text = ?"
+                found = ((text, database.execute(query, [_key(text)]).fetchone()) for text in wanted)
+                return {text: np.frombuffer(row[0], "<f4") for text, row in found if row}
         except (OSError, sqlite3.Error) as error:
             warnings.warn(f"Not using the cache {self.path} ({error}). It is safe to delete.", stacklevel=1)
-
-
-def _select(database: sqlite3.Connection, texts: Iterable[str]) -> Vectors:
-    query = "SELECT vector FROM embeddings WHERE text = ?"
-    return {
-        text: np.frombuffer(row[0], "<f4") for text in texts for row in database.execute(query, [_key(text)])
-    }
+            return dict(new)
 
 
 def _key(text: str) -> bytes:

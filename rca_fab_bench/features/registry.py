@@ -1,5 +1,6 @@
 """Featurizers by name."""
 
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -7,9 +8,11 @@ from typing import Any, Literal
 from rca_fab_bench.errors import BenchError, whole_number
 from rca_fab_bench.features.encoder import PINNED, Encoder, find_encoder
 from rca_fab_bench.features.hashed import DEFAULT_WIDTH, hashed_ngrams, sparse_ngrams
+from rca_fab_bench.features.tokens import load_tokenizer
 
 MAX_DENSE_WIDTH = 2**16
 MAX_WIDTH = 2**20
+DEFAULT_LENGTH = 128
 
 
 @dataclass(frozen=True)
@@ -17,20 +20,17 @@ class Featurizer:
     """A fixed map from a text to a vector. `featurizer(self.name)` gives the same map again."""
 
     name: str
-    kind: Literal["vocabulary", "hashed", "encoder"]
+    kind: Literal["vocabulary", "hashed", "encoder", "text"]
     cache: bool = field(default=True, repr=False)
     width: int = field(default=0, repr=False)
     encoder: Encoder | None = field(default=None, repr=False)
     sparse: bool = field(default=False, repr=False, kw_only=True)
 
     def __call__(self, texts: Iterable[str]) -> Any:
-        """Features [n, d]: a vector of unit length (zero if a text has no word to count), then a 1."""
-        if isinstance(texts, str):
-            raise BenchError("A featurizer takes a list of texts. Put a single text in a list.")
-        texts = list(texts)
-        for position, text in enumerate(texts):
-            if not isinstance(text, str):
-                raise BenchError(f"Text {position} is a {type(text).__name__}, not a string.")
+        """Features [n, d]: token ids, or a vector of unit length (zero with no word to count) and then a 1."""
+        texts = _strings(texts)
+        if self.kind == "text":
+            return load_tokenizer(self._model, True).ids(texts, self.width)
         if self.encoder:
             return self.encoder.embed(texts, self.cache)
         if self.kind == "hashed":
@@ -39,13 +39,57 @@ class Featurizer:
 
         return bag_of_words(texts)
 
+    @property
+    def needs_download(self) -> bool:
+        """Whether these features need a model's files, which do not come with the package."""
+        return self.encoder is not None
+
+    @property
+    def pinned(self) -> bool:
+        """Whether the model is on the hub, at a commit, so that every party can fetch the same one."""
+        return self.encoder is not None and not self.encoder.local
+
+    @property
+    def pad_id(self) -> int:
+        """The id that fills a row of tokens."""
+        return load_tokenizer(self._model, True).pad_id
+
+    def network(self) -> Any:
+        """A new copy of the model, as `transformers` loads it: frozen, and in evaluation mode."""
+        return self._model.network()
+
+    def losses(self, texts: Iterable[str]) -> dict[str, int]:
+        """The counts `texts_cut` and `texts_unreadable`, where above 0. Refuses if most are unreadable."""
+        if not self.encoder:
+            return {}
+        texts, embeds = _strings(texts), self.kind == "encoder"
+        download = not (embeds and self.cache and self.encoder.store.get(texts).keys() == set(texts))
+        try:
+            tokenizer = load_tokenizer(self.encoder, download)
+        except BenchError as error:
+            if not embeds:
+                raise
+            # Cached vectors need no files, and sentence-transformers reads older kinds of tokenizer too.
+            warnings.warn(f"Cut and unreadable texts are not counted. {error}", stacklevel=2)
+            return {}
+        counts = tokenizer.losses(texts, tokenizer.embedded if embeds else self.width)
+        if (unreadable := counts.get("texts_unreadable", 0)) > len(texts) / 2:
+            raise BenchError(
+                f"{self.encoder.model} cannot read {unreadable:,} of the {len(texts):,} texts: it has no words in "
+                "their script. Use the features 'hashed', or a multilingual model such as "
+                f"'{'encoder' if embeds else 'tokens'}:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2'."
+            )
+        return counts
+
+    @property
+    def _model(self) -> Encoder:
+        if not self.encoder:
+            raise BenchError(f"The features {self.name!r} have no model. Use 'tokens' or 'tokens:MODEL'.")
+        return self.encoder
+
 
 def featurizer(name: str, *, cache: bool = True) -> Featurizer:
-    """The features called `name`.
-
-    The names are "vocabulary", "hashed[:WIDTH]", "minilm", "mpnet", "encoder:HUB_ID[@REVISION]" and
-    "encoder:FOLDER". An encoder keeps its embeddings on disk unless `cache` is false; the rest write nothing.
-    """
+    """The features called `name`. Only an encoder writes anything: its embeddings, unless `cache` is false."""
     family, colon, argument = name.strip().partition(":")
     family = family.lower()
     if family == "vocabulary" and not colon:
@@ -61,10 +105,29 @@ def featurizer(name: str, *, cache: bool = True) -> Featurizer:
     if family == "encoder":
         encoder = find_encoder(argument)
         return Featurizer(f"encoder:{encoder.model}@{encoder.revision}", "encoder", cache, encoder=encoder)
+    if family == "tokens":
+        model, _, length = argument.rpartition(":")
+        if not length.isdecimal():
+            model, length = argument, str(DEFAULT_LENGTH)
+        model = model or "minilm"
+        encoder = PINNED.get(model.lower()) or find_encoder(model, "config.json")
+        model = model.lower() if model.lower() in PINNED else f"{encoder.model}@{encoder.revision}"
+        width = _number(length, "length", name)
+        return Featurizer(f"tokens:{model}:{width}", "text", width=width, encoder=encoder)
     raise BenchError(
         f"Unknown features {name!r}. Use vocabulary, hashed[:WIDTH], sparse[:WIDTH], {', '.join(PINNED)}, "
-        "encoder:HUB_ID[@REVISION] or encoder:FOLDER."
+        "encoder:HUB_ID[@REVISION], encoder:FOLDER or tokens[:MODEL][:LENGTH]."
     )
+
+
+def _strings(texts: Iterable[str]) -> list[str]:
+    if isinstance(texts, str):
+        raise BenchError("A featurizer takes a list of texts. Put a single text in a list.")
+    texts = list(texts)
+    for position, text in enumerate(texts):
+        if not isinstance(text, str):
+            raise BenchError(f"Text {position} is a {type(text).__name__}, not a string.")
+    return texts
 
 
 def _number(digits: str, what: str, name: str) -> int:
