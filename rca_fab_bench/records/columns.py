@@ -1,26 +1,35 @@
 """Finding a table's header, and the column that plays each role."""
 
-import unicodedata
+import bisect
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+import regex
+
 from rca_fab_bench.errors import BenchError
+from rca_fab_bench.records.writing import folded, letters
 
 HEADER_ROWS = 100  # how far down a file or sheet the header may be
+_JOINERS = regex.compile(r"[ \p{Pd}\p{Pc}]+")
 
 
 def fold(name: str) -> str:
     """`name` without what people type differently: letter case, spaces, hyphens and underscores."""
-    name = unicodedata.normalize("NFKC", name).casefold()
-    return "".join(name.replace("_", " ").replace("-", " ").split())
+    return _JOINERS.sub("", folded(name))
 
 
 def listing(names: Sequence[str], most: int = 40) -> str:
     """Quoted names for a message, cut short if they are many or long."""
-    shown = [repr(name if len(name) <= 60 else name[:57] + "...") for name in names if name]
+    shown = [repr(_shortened(name)) for name in names if name]
     if len(shown) > most:
         shown[most:] = [f"and {len(shown) - most} more"]
     return ", ".join(shown) or "none"
+
+
+def _shortened(name: str) -> str:
+    if len(name) <= 60 and letters(name) <= 60:
+        return name
+    return name[: bisect.bisect(range(1, 58), 57, key=lambda end: letters(name[:end]))] + "..."
 
 
 @dataclass(frozen=True)
@@ -62,11 +71,11 @@ class Wanted:
         return {role: found[0] for role, found in matches.items() if found}
 
     def _matches(self, header: Sequence[str]) -> dict[str, list[int]]:
-        folded = [fold(name) for name in header]
+        keyed = [fold(name) for name in header]
 
         def named(*names: str) -> list[int]:
             keys = {fold(name) for name in names}
-            return [i for i, key in enumerate(folded) if key and key in keys]
+            return [i for i, key in enumerate(keyed) if key and key in keys]
 
         # The exact spelling comes first, so that a user can choose between "Label" and "label".
         given = {

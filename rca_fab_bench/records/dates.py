@@ -2,13 +2,18 @@
 
 import contextlib
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
+
+import regex
 
 from rca_fab_bench.errors import BenchError
 
 _TIME = re.compile(r"(T|,?\s+)\d{1,2}:\d\d.*")
-_SEPARATORS = re.compile(r"(?<=\d)(st|nd|rd|th)\b|[\W_年月日]+")
+# East Asian dates put a unit after each number, and need no space before a weekday or a time.
+_AFTER_DAY = regex.compile(r"^(\d+\D{1,3}\d+\D{1,3}\d+)\W*\p{Lo}.*", regex.DOTALL)
+_SEPARATORS = regex.compile(r"(?<=\d)(st|nd|rd|th)\b|(?<=\d ?)\p{Lo}(?!\p{L})|[^\p{L}\p{N}]+")
 _PLAIN = ("%Y %m %d", "%Y %m", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%b %Y", "%B %Y")
 # A column is read in the one of these orders that fits all of its other dates.
 _ORDERS = (("%d %m %Y", "%d %m %y"), ("%m %d %Y", "%m %d %y"), ("%y %m %d",))
@@ -36,19 +41,25 @@ def read_days(values: Sequence[str], where: Callable[[int], str], form: str | No
     if not fitting:
         odd = words.index(rest[min(readings, key=lambda reading: reading.count(0)).index(0)])
         raise BenchError(
-            f"{where(odd)}: {values[odd]!r} has its day and month in another order than other dates. {_FIX}"
+            f"{where(odd)}: {_untimed(values[odd])!r} has its day and month in another order than other dates. {_FIX}"
         )
     for word, *options in zip(rest, *fitting, strict=True):
         if len(set(options)) > 1:
             first = words.index(word)
-            raise BenchError(f"{where(first)}: {values[first]!r} could be more than one date. {_FIX}")
+            raise BenchError(
+                f"{where(first)}: {_untimed(values[first])!r} could be more than one date. {_FIX}"
+            )
     days.update(zip(rest, fitting[0], strict=True))
     return [days[word] for word in words]
 
 
+def _untimed(value: str) -> str:
+    return _AFTER_DAY.sub(r"\1", _TIME.sub("", unicodedata.normalize("NFKC", value)))
+
+
 def _tidy(value: str) -> str:
     """A date's three parts with a space between them."""
-    value = _TIME.sub("", value)
+    value = _untimed(value)
     if re.fullmatch(r"(19|20)\d{6}", value):
         return f"{value[:4]} {value[4:6]} {value[6:]}"
     return " ".join(_SEPARATORS.sub(" ", value.lower()).split()).replace("sept ", "sep ")

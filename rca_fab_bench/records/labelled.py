@@ -7,20 +7,24 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+import regex
 from numpy.typing import NDArray
 
 from rca_fab_bench.errors import BenchError
 from rca_fab_bench.files import write_atomically
 from rca_fab_bench.records.cells import Table, as_text
-from rca_fab_bench.records.columns import fold, listing
+from rca_fab_bench.records.columns import listing
 from rca_fab_bench.records.table import read_table
 from rca_fab_bench.records.task import TestSet
+from rca_fab_bench.records.writing import bare, folded, name_key
 
 TEXT_COLUMNS = ("text", "description", "report", "narrative", "summary")
 LABEL_COLUMNS = ("label", "root cause", "cause", "class", "category")
 
 _INDEX = re.compile(r"(\d{1,18})(\.0*)?")  # pandas writes 3.0 for an index in a column that had a gap
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+# A dash that is not between two words may be a sign or a range.
+_JOINERS = regex.compile(r"(?<=[\p{L}\p{M}] ?)(\p{Pd}+(?= ?\p{L})|\p{Pc}+)")
 
 
 def label_indices(
@@ -32,16 +36,16 @@ def label_indices(
     """
     texts = list(map(as_text, values))
     exact = {name: index for index, name in enumerate(label_names)}
-    folded: dict[str, list[int]] = {}
+    keyed: dict[str, list[int]] = {}
     for name, index in exact.items():
-        folded.setdefault(_label_key(name), []).append(index)
+        keyed.setdefault(_label_key(name), []).append(index)
 
     indices = {}
     for text in dict.fromkeys(texts):
         number = _INDEX.fullmatch(_label_key(text) if _NUMBER.fullmatch(text) else text)
         if text in exact:
             indices[text] = exact[text]
-        elif text and len(alike := folded.get(_label_key(text), [])) == 1:
+        elif text and len(alike := keyed.get(_label_key(text), [])) == 1:
             indices[text] = alike[0]
         elif number and int(number[1]) < len(label_names) and not any(map(_INDEX.fullmatch, label_names)):
             indices[text] = int(number[1])
@@ -55,8 +59,7 @@ def label_indices(
 
 
 def _label_key(text: str) -> str:
-    # Folding drops hyphens, which would turn -1 into 1.
-    return as_text(float(text)) if _NUMBER.fullmatch(text) else fold(text).removesuffix(".")
+    return as_text(float(text)) if _NUMBER.fullmatch(text) else name_key(_JOINERS.sub("", folded(text)))
 
 
 def _place(where: Table | str | Callable[[int], str], index: int) -> str:
@@ -66,7 +69,7 @@ def _place(where: Table | str | Callable[[int], str], index: int) -> str:
 
 
 def read_test_set(path: object, label_names: Sequence[str]) -> TestSet:
-    """A user's labelled records. Without a `frame_id` column, each distinct text is a group of its own."""
+    """A user's labelled records. Without a `frame_id` column, the copies of a text are a group."""
     columns = {"text": TEXT_COLUMNS, "label": LABEL_COLUMNS, "id": ("id",), "frame_id": ("frame_id",)}
     table = read_table(path, columns, optional=("id", "frame_id"))
     if not len(table):
@@ -82,7 +85,7 @@ def read_test_set(path: object, label_names: Sequence[str]) -> TestSet:
     rows = [f"row {row}" for row in table.rows]
     ids = [name or row for name, row in zip(table.cells.get("id", blank), rows, strict=True)]
     groups = [
-        frame or first_rows.setdefault(text, row)
+        frame or first_rows.setdefault(bare(folded(text)), row)
         for frame, text, row in zip(table.cells.get("frame_id", blank), texts, rows, strict=True)
     ]
     return TestSet(ids, texts, labels, groups)

@@ -1,10 +1,8 @@
 """A user's own records, in a form that does not depend on row order, letter case or file format."""
 
 import itertools
-import re
-import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,6 +12,7 @@ from rca_fab_bench.errors import BenchError
 from rca_fab_bench.records.dates import read_days
 from rca_fab_bench.records.labelled import LABEL_COLUMNS, TEXT_COLUMNS
 from rca_fab_bench.records.table import Table, read_table
+from rca_fab_bench.records.writing import bare, folded, letters, name_key, words
 
 Indices = NDArray[np.int64]
 
@@ -38,9 +37,7 @@ MOST_RECORDS = 500_000  # Training takes about 24 kB of memory for each.
 MOST_NAMES = 1000
 # Labels and sites are printed in the report, so a column of prose must never pass for them.
 LONGEST_NAME = 120
-MOST_MEAN_WORDS = 8
-
-_PUNCTUATION = re.compile(r"[\x00-/:-@\[-`{-\xa0\u00ad\u200b-\u206f\u3001\u3002\ufeff]+")
+MOST_WORDS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,9 +87,12 @@ def read_records(
     if len(set(table.names.values())) < len(table.names):
         roles = ", ".join(f"{role} is {name!r}" for role, name in table.names.items())
         raise BenchError(f"{table.source}: each role needs a column of its own, but {roles}.")
-    keys = {role: _folded(table[role]) for role in given if role in table}
-    for role in ("label", "site"):
-        keys[role] = [key.removesuffix(".") for key in keys[role]]
+    keys = {
+        role: _each(name_key if role in ("label", "site") else folded, table[role])
+        for role in given
+        if role in table
+    }
+    bare_texts = _each(bare, keys["text"])
     skipped = dict.fromkeys(keys, 0)
     kept = []
     for row, cells in enumerate(zip(*keys.values(), strict=True)):
@@ -102,7 +102,7 @@ def read_records(
             kept.append(row)
 
     texts, text_ids = _numbered([keys["text"][row] for row in kept])
-    distinct, groups = _numbered([_PUNCTUATION.sub("", each) for each in texts])
+    distinct, groups = _numbered([bare_texts[row] for row in kept])
     if len(distinct) < FEWEST_TEXTS:
         lacking = "".join(f"; {count:,} lack a {role}" for role, count in skipped.items() if count)
         raise BenchError(
@@ -110,7 +110,7 @@ def read_records(
             f"{table.names['text']!r} has {len(distinct)} in complete rows (of {len(table):,} rows{lacking})."
         )
     (label_names, labels, no_labels), (site_names, sites, no_sites) = (
-        _categories(table, role, keys, kept, len(distinct)) for role in ("label", "site")
+        _categories(table, role, keys[role], bare_texts, kept) for role in ("label", "site")
     )
     triples = (sites * len(texts) + text_ids) * len(label_names) + labels
     _, firsts, record_of_row = np.unique(triples, return_index=True, return_inverse=True)
@@ -131,7 +131,7 @@ def read_records(
         texts=[texts[index] for index in text_ids[firsts].tolist()],
         labels=labels[firsts],
         sites=sites[firsts],
-        groups=groups[text_ids[firsts]],
+        groups=groups[firsts],
         days=days,
         label_names=label_names,
         site_names=site_names,
@@ -142,13 +142,9 @@ def read_records(
     )
 
 
-def _folded(cells: Sequence[str]) -> list[str]:
-    """Each cell without differences of letter case, spacing and Unicode form."""
-    keys = {
-        cell: " ".join(unicodedata.normalize("NFKC", cell).casefold().replace("\u200b", "").split())
-        for cell in set(cells)
-    }
-    return [keys[cell] for cell in cells]
+def _each(change: Callable[[str], str], cells: Sequence[str]) -> list[str]:
+    changed = {cell: change(cell) for cell in set(cells)}
+    return [changed[cell] for cell in cells]
 
 
 def _numbered(keys: Sequence[str]) -> tuple[list[str], Indices]:
@@ -158,30 +154,33 @@ def _numbered(keys: Sequence[str]) -> tuple[list[str], Indices]:
 
 
 def _categories(
-    table: Table, role: str, keys: dict[str, list[str]], kept: list[int], texts: int
+    table: Table, role: str, cells: list[str], texts: list[str], kept: list[int]
 ) -> tuple[tuple[str, ...], Indices, list[str]]:
     """Names in their commonest spelling, the index of each kept row's, and the names that no kept row has."""
-    column, cells = f"the {role} column {table.names[role]!r}", keys[role]
+    column, different = f"the {role} column {table.names[role]!r}", len({texts[row] for row in kept})
     spellings = Counter(zip(cells, table[role], strict=True))
     names = {key: cell for key, cell in sorted(spellings, key=lambda pair: (spellings[pair], pair)) if key}
     used, indices = _numbered([cells[row] for row in kept])
-    wordy = sum(key.count(" ") + 1 for key in used) > MOST_MEAN_WORDS * len(used)
-    copied = sum(cells[row] == keys["text"][row].removesuffix(".") for row in kept) > len(kept) / 2
-    if wordy or copied or len(used) > max(texts / 2, FEWEST_TEXTS - 1):
+    copied = sum(bare(cells[row]) == texts[row] for row in kept) > len(kept) / 2
+    many = len(used) > max(different / 2, FEWEST_TEXTS - 1)
+    if many or copied or sum(words(names[key]) for key in used) > MOST_WORDS * len(used):
         raise BenchError(
             f"{table.source}: {column} holds free text or identifiers, not categories ({len(used):,} different "
-            f"values for {texts:,} different texts). Name another with --{role}, or shorten and group its values."
+            f"values for {different:,} different texts). Name another with --{role}, or shorten and group its values."
         )
-    sentences = {key for key in used if key.count(" ") >= MOST_MEAN_WORDS}
-    if pasted := sentences and sentences.intersection(text.removesuffix(".") for text in keys["text"]):
+    sentences, all_texts = {key for key in names if words(names[key]) > MOST_WORDS}, set(texts)
+    for key in used:
+        if key in sentences and bare(key) in all_texts:
+            problem = "holds a record's text here"
+        elif letters(names[key]) > LONGEST_NAME:
+            problem = (
+                f"is too long here: the limit is {LONGEST_NAME} letters, or a quarter as many ideographs"
+            )
+        else:
+            continue
         raise BenchError(
-            f"{table.where(cells.index(min(pasted)))}: {column} holds a record's text here. It would be "
-            "printed in the report: replace it with a short name."
-        )
-    if long := next((key for key in used if len(key) > LONGEST_NAME), None):
-        raise BenchError(
-            f"{table.where(cells.index(long))}: {column} has {len(long):,} characters here, and the limit is "
-            f"{LONGEST_NAME}. It would be printed in the report: replace it with a short name."
+            f"{table.where(cells.index(key))}: {column} {problem}. It would be printed in the report: "
+            "replace it with a short name."
         )
     if len(used) > MOST_NAMES:
         raise BenchError(
@@ -194,22 +193,26 @@ def _categories(
             f"{table.source}: {column} has one value in all complete rows, so there is {need}. "
             f"Add records of a second {role}, or name another column with --{role}."
         )
-    names |= _stand_ins(keys["text"], cells, used)
     # An incomplete row may be a stray piece of a text, so only what looks like the other names is quoted.
-    words = max(key.count(" ") for key in used)
-    emptied = [
-        names[key] if key.count(" ") <= words and len(key) <= LONGEST_NAME else "(a long name)"
-        for key in sorted(names.keys() - set(used))
-    ]
+    most = min(max(words(names[key]) for key in used), MOST_WORDS)
+    names |= {
+        key: "(a long name)"
+        for key in names.keys() - set(used)
+        if words(names[key]) > most or letters(names[key]) > LONGEST_NAME
+    }
+    names |= _stand_ins(texts, cells, used, sentences)
+    emptied = [names[key] for key in sorted(names.keys() - set(used))]
     return tuple(names[key] for key in used), indices, emptied
 
 
-def _stand_ins(texts: list[str], cells: list[str], used: list[str]) -> dict[str, str]:
-    """Other names for one-off values that are really texts: pasted into the wrong cell, or swapped with it."""
-    texts = [text.removesuffix(".") for text in texts]
+def _stand_ins(texts: list[str], cells: list[str], used: list[str], sentences: set[str]) -> dict[str, str]:
+    """Other names for one-off values that are really texts: long, pasted into the wrong cell, or swapped with it."""
     pairs = set(zip(cells, texts, strict=True))
-    counts, all_texts, names = Counter(cell for cell, _ in pairs), set(texts), set(used)
+    counts = Counter(cell for cell, _ in pairs)
+    all_texts, names = set(texts) - {""}, set(map(bare, used)) - {""}
     strays = sorted(
-        cell for cell, text in pairs if cell and counts[cell] == 1 and (cell in all_texts or text in names)
+        cell
+        for cell, text in pairs
+        if cell and counts[cell] == 1 and (cell in sentences or bare(cell) in all_texts or text in names)
     )
     return {cell: f"(stray text {number})" for number, cell in enumerate(strays, 1)}

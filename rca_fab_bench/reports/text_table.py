@@ -4,6 +4,8 @@ import sys
 import unicodedata
 from collections.abc import Sequence
 
+from wcwidth import width as _width
+
 
 def show(text: str) -> None:
     """Print `text`, with escapes for what the output's encoding lacks, such as ε in a log file on Windows."""
@@ -15,7 +17,7 @@ def printable(text: str) -> str:
     """`text` with control and direction characters written as escapes, such as `\\x1b`."""
     if text.isprintable():
         return text
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+    return "".join(c if c.isprintable() or unicodedata.category(c) == "Zs" else ascii(c)[1:-1] for c in text)
 
 
 def text_table(rows: Sequence[Sequence[str] | str], align: str = "<", header: bool = True) -> str:
@@ -36,10 +38,3 @@ def text_table(rows: Sequence[Sequence[str] | str], align: str = "<", header: bo
 def _pad(text: str, width: int, side: str) -> str:
     padding = " " * (width - _width(text))
     return text + padding if side == "<" else padding + text
-
-
-def _width(text: str) -> int:
-    """Terminal columns: two for an East Asian character, none for a combining accent."""
-    if text.isascii():
-        return len(text)
-    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text if not unicodedata.combining(c))

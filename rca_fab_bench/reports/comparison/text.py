@@ -1,6 +1,6 @@
 """A comparison as text for a terminal."""
 
-import textwrap
+import wcwidth
 
 from rca_fab_bench.harness.comparison.findings import Findings
 from rca_fab_bench.reports.comparison import tables
@@ -45,4 +45,4 @@ def _table(table: tables.Table, align: str) -> str:
 
 
 def _wrapped(text: str, indent: str = "") -> str:
-    return textwrap.fill(printable(text), WIDTH, subsequent_indent=indent, break_on_hyphens=False)
+    return "\n".join(wcwidth.wrap(printable(text), WIDTH, subsequent_indent=indent, break_on_hyphens=False))
