@@ -1,14 +1,13 @@
 """Writing a Hub-ready dataset folder: Parquet files, the card and a SHA-256 manifest."""
 
+import contextlib
 import hashlib
 import json
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
 from rca_fab_bench.errors import BenchError
-from rca_fab_bench.files import write_atomically
-from rca_fab_bench.generator.checks import file_sha256
+from rca_fab_bench.files import OutputFolder
 from rca_fab_bench.generator.configs import CONFIGS, VERSION, config_name, draw_parameters
 from rca_fab_bench.generator.parquet import MANIFEST, PUBLISHED_FOLDER, split_path, to_parquet
 from rca_fab_bench.generator.splits import SPLITS, config_sha256, draw_split
@@ -27,29 +26,26 @@ def generate(
     An earlier export in `out` is replaced. Nothing else there is touched: a file in the way is an error.
     Returns the names of the configs.
     """
-    folder = Path(out).expanduser()
+    folder = OutputFolder(out, "generate")
     if alpha is None and clients is None and seed is None:
         configs = list(CONFIGS)
-    elif folder.resolve() == PUBLISHED_FOLDER.resolve():
-        raise BenchError(f"{folder} holds the published dataset. Write a draw to another folder.")
+    elif folder.path.resolve() == PUBLISHED_FOLDER.resolve():
+        raise BenchError(f"{folder.path} holds the published dataset. Write a draw to another folder.")
     else:
         configs = [config_name(alpha=alpha, clients=clients, seed=seed)]
 
+    folder.check(
+        ["README.md", MANIFEST, *(split_path(config, split) for config in configs for split in SPLITS)]
+    )
     files = _render_files(configs)
-    replaceable = _earlier_export(folder)
-    for name, content in files.items():
-        path = folder / name
-        if path.exists() and path not in replaceable and path.read_bytes() != content:
-            raise BenchError(
-                f"{path} is in the way: it was not written by generate, or has been edited since. "
-                "Move it or choose another folder."
-            )
-    for name, content in files.items():
-        write_atomically(folder / name, content)
-    for path in replaceable - {folder / name for name in files}:
-        path.unlink()
-        if not any(path.parent.iterdir()):
-            path.parent.rmdir()
+    with folder.lock:
+        folder.write(files)
+        for path in list(folder.path.glob("data/*/*.parquet")):
+            name = path.relative_to(folder.path).as_posix()
+            if name not in files and folder.written_by(name):
+                path.unlink()
+                with contextlib.suppress(OSError):  # It holds other files.
+                    path.parent.rmdir()
     return configs
 
 
@@ -77,18 +73,3 @@ def _render_files(configs: Sequence[str]) -> dict[str, bytes]:
         "files": {name: hashlib.sha256(content).hexdigest() for name, content in sorted(files.items())},
     }
     return {**files, MANIFEST: f"{json.dumps(manifest, indent=2)}\n".encode()}
-
-
-def _earlier_export(folder: Path) -> set[Path]:
-    """The files in `folder` that an earlier export wrote and that nobody has changed."""
-    try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
-    except (FileNotFoundError, ValueError):
-        return set()
-    if not isinstance(manifest, dict) or manifest.get("dataset") != "rca_fab_bench":
-        return set()
-    return {folder / MANIFEST} | {
-        path
-        for path in [*folder.glob("README.md"), *folder.glob("data/**/*.parquet")]
-        if manifest["files"].get(path.relative_to(folder).as_posix()) == file_sha256(path)
-    }

@@ -13,7 +13,8 @@ from rca_fab_bench.generator.parquet import MANIFEST, PUBLISHED_FOLDER
 def publish(repo_id: str, *, private: bool = False, token: str | None = None) -> str:
     """Upload the published files to the dataset `repo_id`, tag them with their version, and return its URL.
 
-    `private` applies to a repository that does not exist yet. `token` defaults to the Hub's stored login.
+    With `private`, a repository that is public is refused. Without it, a new one has its owner's default visibility.
+    `token` defaults to the Hub's stored login.
     """
     if failed := [name for name, passed in dataset_checks().items() if not passed]:
         raise BenchError(
@@ -22,7 +23,11 @@ def publish(repo_id: str, *, private: bool = False, token: str | None = None) ->
     files = [*json.loads((PUBLISHED_FOLDER / MANIFEST).read_bytes())["files"], MANIFEST]
     api = HfApi(token=token)
     try:
-        repo = api.create_repo(repo_id, repo_type="dataset", private=private, exist_ok=True)
+        repo = api.create_repo(repo_id, repo_type="dataset", private=private or None, exist_ok=True)
+        if private and not api.dataset_info(repo.repo_id).private:
+            raise BenchError(
+                "it is public, so nothing was uploaded. Make it private, or choose another name."
+            )
         api.upload_folder(
             repo_id=repo.repo_id,
             repo_type="dataset",

@@ -47,7 +47,7 @@ def names(entries):
 
 
 def snapshot(board):
-    files = (path for path in board.folder.rglob("*") if path.is_file() and path.name != ".lock")
+    files = (path for path in board.folder.rglob("*") if path.is_file() and path.suffix != ".lock")
     return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
 
 
@@ -122,9 +122,9 @@ def test_of_threads_racing_for_one_name_one_wins(board):
     assert board.entries() == [future.result() for future in futures if not future.exception()]
 
 
-@pytest.mark.parametrize("dies_at", range(1, 7))
+@pytest.mark.parametrize("dies_at", range(1, 11))
 def test_a_kill_at_any_write_loses_nothing(board, submitter, tmp_path, dies_at):
-    # Starting from a lone leaderboard.json, the six writes include its unpacking into entries/.
+    # Starting from a lone leaderboard.json, the writes include its unpacking into entries/.
     Board(tmp_path / "full").add_all([Addition(made_up("a")), Addition(made_up("b"))])
     board.folder.mkdir()
     shutil.copy(tmp_path / "full" / "leaderboard.json", board.folder)
@@ -172,13 +172,6 @@ def test_entries_edited_by_hand_are_the_truth(board):
     with pytest.raises(BenchError, match=path.name):
         board.refresh()
     assert names(board.listed()) == ["a", "renamed"]
-
-
-def test_another_sites_folder_is_not_taken_over(tmp_path):
-    (tmp_path / "index.html").write_text("my site")
-    with pytest.raises(BenchError, match="not a leaderboard"):
-        Board(tmp_path).add(made_up("a"))
-    assert not (tmp_path / "leaderboard.json").exists()
 
 
 def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):

@@ -102,7 +102,9 @@ def test_the_command_reports_odd_sites_as_text_and_leaks_no_record(frame, tmp_pa
     pd.concat([frame, odd]).to_csv("in.csv", index=False)
     assert main(["compare", "in.csv", "--features", "hashed:64", "--epsilon", "8", "--json"]) == 0
     printed = json.loads(capsys.readouterr().out)
-    assert sorted(path.name for path in tmp_path.rglob("*")) == [
+    assert sorted(
+        path.name for path in tmp_path.rglob("*") if not path.name.startswith(".rca-fab-bench")
+    ) == [
         "comparison",
         "comparison.html",
         "comparison.json",

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rca_fab_bench import BenchError
-from rca_fab_bench.records.labelled import label_indices, read_test_set, write_csv
+from rca_fab_bench.records.labelled import csv_bytes, label_indices, read_test_set
 
 NAMES = ("etch_drift", "particle", "cmp_scratch")
 
@@ -62,13 +62,11 @@ def test_an_incomplete_test_set_is_refused(tmp_path, records, message):
         read_test_set(tmp_path / "test.csv", NAMES)
 
 
-def test_written_text_cannot_run_as_a_formula(tmp_path):
-    path = tmp_path / "new" / "out.csv"
+def test_written_text_cannot_run_as_a_formula():
     texts = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", "a=b, é", "-1.5"]
-    write_csv(path, [{"=name": text, "gap": -0.5, "note": None} for text in texts])
-    assert path.read_bytes().startswith(b"\xef\xbb\xbf")
-    header, *rows = csv.reader(path.read_text("utf-8-sig").splitlines())
+    content = csv_bytes([{"=name": text, "gap": -0.5, "note": None} for text in texts])
+    assert content.startswith(b"\xef\xbb\xbf")
+    header, *rows = csv.reader(content.decode("utf-8-sig").splitlines())
     assert header == ["'=name", "gap", "note"]
     assert rows == [[text, "-0.5", ""] for text in [*("'" + text for text in texts[:5]), *texts[5:]]]
-    write_csv(path, [("id", "n"), ("=x", -1)])
-    assert path.read_bytes() == b"id,n\r\n'=x,-1\r\n"
+    assert csv_bytes([("id", "n"), ("=x", -1)]) == b"id,n\r\n'=x,-1\r\n"

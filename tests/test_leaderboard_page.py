@@ -5,7 +5,7 @@ import pytest
 
 from rca_fab_bench import Board
 from rca_fab_bench.reports.charts import BOTTOM, LEFT, RIGHT, TOP, Axis, Point, Series, chart, percent_axis
-from rca_fab_bench.reports.leaderboard.overview import write_page
+from rca_fab_bench.reports.leaderboard.overview import board_with_page
 from rca_fab_bench.reports.leaderboard.page import leaderboard_page
 from rca_fab_bench.results.board import Addition
 from rca_fab_bench.results.model import Source
@@ -32,7 +32,7 @@ def address(tmp_path_factory):
         made_up("old data", config=SCRIPT),
     ]
     board.add_all(map(Addition, results))
-    write_page(board)
+    board_with_page(board.folder).refresh()
     return (board.folder / "index.html").as_uri()
 
 

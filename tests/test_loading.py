@@ -137,6 +137,7 @@ def test_an_export_is_its_manifests_files_and_no_code(tmp_path):
     assert main(["generate", "--out", str(tmp_path)]) == 0
     files = contents(tmp_path)
     manifest = json.loads(files.pop(MANIFEST))
+    files = {name: content for name, content in files.items() if not name.startswith(".")}
     assert manifest["files"] == {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
     assert {Path(name).suffix for name in files} == {".md", ".parquet"}
     assert datasets.load_dataset(str(tmp_path), "alpha100").num_rows == SIZES

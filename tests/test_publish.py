@@ -19,6 +19,8 @@ class FakeHub(BaseHTTPRequestHandler):
     def do_GET(self):
         if "/tree/" in self.path:
             self.reply(200, [])
+        elif self.path.partition("?")[0] == "/api/datasets/owner/fabs":
+            self.reply(200, {"id": "owner/fabs", "private": self.server.private})
         else:
             self.reply(404, {"error": "Not found"})
 
@@ -48,7 +50,7 @@ class FakeHub(BaseHTTPRequestHandler):
 @pytest.fixture
 def hub():
     with HTTPServer(("127.0.0.1", 0), FakeHub) as server:
-        server.posts = {}
+        server.posts, server.private = {}, True
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -81,6 +83,19 @@ def test_publish_uploads_a_loadable_dataset_and_then_tags_it(hub, tmp_path):
     listed = json.loads((tmp_path / MANIFEST).read_text())["files"]
     assert {upload["path"] for upload in uploads} == {*listed, MANIFEST}
     assert datasets.load_dataset(str(tmp_path), split="train")[:]["text"] == load_task().texts
+
+
+def test_without_private_the_visibility_is_left_to_the_owner(hub):
+    assert run_publish(hub, "owner/fabs").returncode == 0
+    assert not {"private", "visibility"} & json.loads(hub.posts["/api/repos/create"]).keys()
+
+
+def test_private_refuses_a_repository_that_is_public(hub):
+    hub.private = False
+    run = run_publish(hub, "owner/fabs", "--private")
+    assert (run.returncode, run.stdout) == (1, "")
+    assert "it is public" in run.stderr
+    assert set(hub.posts) == {"/api/repos/create"}
 
 
 @pytest.mark.parametrize(("repo_id", "cause"), [("other/fabs", "Invalid credentials"), ("a/b/c", "a/b/c")])

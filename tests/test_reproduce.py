@@ -86,7 +86,7 @@ def test_draws_stand_beside_the_published_figures(tmp_path):
 
 def test_someone_elses_files_are_not_overwritten(tmp_path):
     (tmp_path / "manifest.json").write_text("mine")
-    with pytest.raises(rfb.BenchError, match="would be overwritten"):
+    with pytest.raises(rfb.BenchError, match="in the way"):
         rfb.reproduce(tmp_path)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 

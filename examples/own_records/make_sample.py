@@ -10,7 +10,7 @@ import random
 from pathlib import Path
 
 import rca_fab_bench as rfb
-from rca_fab_bench.records.labelled import write_csv
+from rca_fab_bench.records.labelled import csv_bytes
 
 SHARES = {"North": 10, "South": 8, "East": 5, "West": 4, "Harbour": 2, "Pilot line": 1}
 RECORDS_PER_CLIENT = 204
@@ -29,7 +29,8 @@ def make_sample(path: Path, records: int = 600) -> None:
             opened = datetime.date(2023, 1, 1) + datetime.timedelta(int(730 * days.random()))
             cause = task.label_names[task.labels[row]].replace("_", " ").capitalize()
             rows += [[opened.isoformat(), site, cause, task.texts[row]]] * (1 + (number % 10 == 0))
-    write_csv(path, [["Opened", "Fab", "Root Cause", "Description"], *sorted(rows)])
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(csv_bytes([["Opened", "Fab", "Root Cause", "Description"], *sorted(rows)]))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import argparse
 import importlib
 import io
 import os
+import re
 import sys
 from collections.abc import Sequence
 
@@ -52,6 +53,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
     except (BenchError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
+        return 1
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not re.search(
+            "allocate memory|(out of|enough) memory", str(error)
+        ):
+            raise  # Torch has no error of its own for the main memory.
+        print(
+            "error: Out of memory. Use fewer records, clients or seeds, or narrower features.",
+            file=sys.stderr,
+        )
         return 1
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)

@@ -5,7 +5,7 @@ import argparse
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("repo_id", metavar="REPO_ID", help="the dataset repository, as OWNER/NAME")
-    parser.add_argument("--private", action="store_true", help="create the repository as private")
+    parser.add_argument("--private", action="store_true", help="upload only to a private repository")
     parser.epilog = "Log in first with `hf auth login`, or set HF_TOKEN."
 
 

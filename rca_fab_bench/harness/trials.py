@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from rca_fab_bench import randomness
-from rca_fab_bench.errors import BenchError
+from rca_fab_bench.errors import BenchError, require_memory
 from rca_fab_bench.features.registry import Featurizer, featurizer
 from rca_fab_bench.federation import models
 from rca_fab_bench.federation.blame import blaming
@@ -86,7 +86,13 @@ _materials: weakref.WeakKeyDictionary[Task, dict[tuple[str, str], _Material]] = 
 def train(experiments: Sequence[Experiment]) -> list[list[Trial]]:
     """Each experiment's trials, in the order of its seeds."""
     trials: dict[tuple[int, int], Trial] = {}
+    inputs = {(e.task, e.featurizer.name): e.featurizer for e in experiments}
+    dense = sum(len(task.texts) * getattr(f(task.texts[:1]), "nbytes", 0) for (task, _), f in inputs.items())
     for chunk in _chunks(experiments):
+        # An experiment's first seed shows what the others will keep.
+        firsts = [(trials[i, e.seeds[0]], e) for i, e in enumerate(experiments) if (i, e.seeds[0]) in trials]
+        kept = sum(rows.nbytes * len(e.seeds) for first, e in firsts for rows in first.predictions.values())
+        require_memory(dense + kept, "Training", "Use fewer clients, records or seeds, or narrower features.")
         materials = [_material(experiments[index]) for index, _ in chunk]
         runs = [
             _run(experiments[i], seed, material) for (i, seed), material in zip(chunk, materials, strict=True)

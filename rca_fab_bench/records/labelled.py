@@ -4,14 +4,12 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 import regex
 from numpy.typing import NDArray
 
 from rca_fab_bench.errors import BenchError
-from rca_fab_bench.files import write_atomically
 from rca_fab_bench.records.cells import Table, as_text
 from rca_fab_bench.records.columns import listing
 from rca_fab_bench.records.table import read_table
@@ -91,8 +89,8 @@ def read_test_set(path: object, label_names: Sequence[str]) -> TestSet:
     return TestSet(ids, texts, labels, groups)
 
 
-def write_csv(path: Path, rows: Iterable[Mapping[str, object] | Sequence[object]]) -> None:
-    """Write `rows`: mappings, whose keys become the header, or sequences, of which the first is the header.
+def csv_bytes(rows: Iterable[Mapping[str, object] | Sequence[object]]) -> bytes:
+    """A CSV file of `rows`: mappings, whose keys become the header, or sequences, of which the first is the header.
 
     Text that a spreadsheet would run as a formula gets a leading apostrophe.
     """
@@ -103,7 +101,7 @@ def write_csv(path: Path, rows: Iterable[Mapping[str, object] | Sequence[object]
     for row in [header, *records] if header else records:
         writer.writerow(map(_inert, map(row.get, header) if isinstance(row, Mapping) else row))
     text = content.getvalue()
-    write_atomically(Path(path), text if text.isascii() else "\ufeff" + text)  # or Excel garbles the accents
+    return text.encode("ascii" if text.isascii() else "utf-8-sig")  # or Excel garbles the accents
 
 
 def _inert(cell: object) -> object:

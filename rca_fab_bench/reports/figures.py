@@ -1,12 +1,9 @@
 """Static figures in one style. Matplotlib is used without pyplot, so no display or global state is involved."""
 
 import io
-from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-
-from rca_fab_bench.files import write_atomically
 
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -24,8 +21,8 @@ def new_figure(panels: int = 1, width: float = 6.4, height: float = 4.0) -> tupl
     return figure, axes
 
 
-def save(figure: Figure, path: Path) -> None:
-    """Write a PNG that has the same bytes for the same figure."""
+def png(figure: Figure) -> bytes:
+    """A PNG that has the same bytes for the same figure."""
     image = io.BytesIO()
     figure.savefig(image, format="png", dpi=130, metadata={"Software": None})
-    write_atomically(path, image.getvalue())
+    return image.getvalue()

@@ -8,24 +8,24 @@
 Writers hold a lock and replace whole files, sources first and derived files last. Readers need no lock.
 """
 
-import functools
+import contextlib
 import hashlib
 import os
 import re
-import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
 from rca_fab_bench.errors import BenchError
-from rca_fab_bench.files import write_atomically
+from rca_fab_bench.files import RECORD, OutputFolder
 from rca_fab_bench.results.model import SCHEMA_VERSION, DatasetId, Result, Source, json_schema
 from rca_fab_bench.results.stored import check_complete, read_results
 
-if TYPE_CHECKING:
-    from filelock import BaseFileLock
+LISTING = "leaderboard.json"
+_DERIVED = (LISTING, "schema.json", "index.html")
+_CONFLICT = re.compile(rb"(?ms)^<{7} .*^>{7} ")
 
 Identity = tuple[str, DatasetId]
 
@@ -46,27 +46,52 @@ def name_taken(name: str, config: str) -> BenchError:
 
 
 class Board:
-    """The entries in one folder. An entry is identified by its name and its dataset."""
+    """The entries in one folder. An entry is identified by its name and its dataset.
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.folder = Path(folder).expanduser()
+    `page` gives index.html, which is then written along with the entries. `writer` is as for `OutputFolder`.
+    """
 
-    @functools.cached_property
-    def lock(self) -> "BaseFileLock":
-        """Held by whoever writes to the folder. The system releases it if the holder is killed."""
-        from filelock import FileLock
-
-        self.folder.mkdir(parents=True, exist_ok=True)
-        return FileLock(self.folder / ".lock")
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        page: Callable[[list[Result]], str] | None = None,
+        writer: str = "board",
+    ) -> None:
+        self.files = OutputFolder(folder, writer)
+        self.folder, self._page = self.files.path, page
 
     def entries(self) -> list[Result]:
         """All entries, in the order of their files' names. A folder that does not exist has none."""
-        return list(self._read().values())
+        return list(self.by_file().values())
 
     def listed(self) -> list[Result]:
         """The entries as leaderboard.json lists them. They equal `entries()` unless it is stale or edited."""
-        path = self.folder / "leaderboard.json"
+        path = self.folder / LISTING
         return [check_complete(result) for result in read_results(path)] if path.exists() else []
+
+    def by_file(self) -> dict[str, Result]:
+        """Each entry under its file's name. One that only leaderboard.json holds has the name that it will get."""
+        listed = self._readable_listing() if (self.folder / "entries").is_dir() else self.listed()
+        entries: dict[str, Result] = {}
+        for path in self.folder.glob("entries/[!.]*.json"):
+            results = read_results(path)
+            if len(results) != 1:
+                raise BenchError(f"{str(path)!r} must hold one result, not {len(results)}.")
+            entries[f"entries/{path.name}"] = check_complete(results[0])
+        filed = set(map(_identity, entries.values()))
+        missing = [entry for entry in listed if _identity(entry) not in filed]
+        if missing and not self._withdrawn(missing, listed):
+            for result in missing:
+                entries[_free_name(result, entries)] = result
+        seen: dict[Identity, str] = {}
+        for file, result in entries.items():
+            if (first := seen.setdefault(_identity(result), file)) != file:
+                raise BenchError(f"{result.name!r} is entered twice: {first!r} and {file!r}.")
+        return dict(sorted(entries.items()))
+
+    def check(self) -> None:
+        """Refuse, before any training, a folder that is damaged or cannot take an entry."""
+        self.files.check(_DERIVED if self._page else _DERIVED[:2], self._granted(self.by_file()))
 
     def source_path(self, entry: Result) -> Path:
         """The file kept with an entry, once it is known to be the one that the entry records."""
@@ -99,81 +124,82 @@ class Board:
         If any is invalid, or would replace a different entry without `overwrite`, nothing is written.
         """
         prepared = [(_as_stored(*addition), addition[1]) for addition in additions]
-        with self.lock:
-            before = self._read()
-            paths = {_identity(entry): path for path, entry in before.items()}
+        self.check()
+        with self.files.lock:
+            before = self.by_file()
+            names = {_identity(entry): file for file, entry in before.items()}
             after = dict(before)
+            written = [file for file in before if not (self.folder / file).exists()]
+            unpacking = len(written)
             for result, _ in prepared:
-                path = paths.get(_identity(result)) or self._free_path(result, after)
-                if after.get(path, result) != result and not overwrite:
+                file = names.get(_identity(result)) or _free_name(result, after)
+                if after.get(file, result) != result and not overwrite:
                     raise name_taken(result.name, result.dataset.config)
-                paths[_identity(result)], after[path] = path, result
+                names[_identity(result)], after[file] = file, result
+                written += [file] if overwrite or file not in before else []
 
-            self._make_entries_folder(before)
-            for result, content in prepared:
-                if result.source and content is not None:
-                    write_if_changed(self.folder / result.source.file, content)
-            for path, result in after.items():
-                if result != before.get(path):
-                    write_atomically(path, result.to_json() + "\n")
-            self._write_derived([after[path] for path in sorted(after)])
-            for file in _source_files(before.values()) - _source_files(after.values()):
-                if re.fullmatch(r"sources/[0-9a-f]{16}(\.\w+)?", file):
-                    (self.folder / file).unlink(missing_ok=True)
+            files = {each.source.file: data for each, data in prepared if each.source and data is not None}
+            files |= {file: f"{after[file].to_json()}\n".encode() for file in written}
+            files |= self._derived([after[file] for file in sorted(after)])
+            granted = [*self._granted(before), *written]
+            if unpacking and self.files.written_by(LISTING):
+                self.files.disown(LISTING)  # or, after a kill, those not yet unpacked would seem withdrawn
+            self.files.write(files, granted)
+            kept = {entry.source.file for entry in after.values() if entry.source}
+            for entry in before.values():
+                if entry.source and entry.source.file not in kept:
+                    with contextlib.suppress(BenchError):  # A source that was changed is its editor's.
+                        self.source_path(entry).unlink()
         return [result for result, _ in prepared]
 
     def refresh(self) -> list[Result]:
-        """Bring leaderboard.json and schema.json up to date, and return the entries."""
-        with self.lock:
-            entries = self.entries()
-            self._write_derived(entries)
-        return entries
+        """Bring the derived files up to date, and return the entries."""
+        self.add_all([])
+        return self.entries()
 
-    def _read(self) -> dict[Path, Result]:
-        entries: dict[Path, Result] = {}
+    def _derived(self, entries: list[Result]) -> dict[str, bytes]:
+        files = {LISTING: leaderboard_json(entries).encode(), "schema.json": json_schema().encode()}
+        return files | ({"index.html": self._page(entries).encode()} if self._page else {})
+
+    def _readable_listing(self) -> list[Result]:
+        try:
+            return self.listed()
+        except BenchError:
+            return []
+
+    def _withdrawn(self, missing: list[Result], listed: list[Result]) -> bool:
+        """Whether listed entries lack a file because it was deleted. In doubt they are kept."""
         if not (self.folder / "entries").is_dir():
-            for result in self.listed():
-                entries[self._free_path(result, entries)] = result
-            self._refuse_foreign_files()
-        else:
-            for path in (self.folder / "entries").glob("[!.]*.json"):
-                results = read_results(path)
-                if len(results) != 1:
-                    raise BenchError(f"{str(path)!r} must hold one result, not {len(results)}.")
-                entries[path] = check_complete(results[0])
-        seen: dict[Identity, Path] = {}
-        for path, result in entries.items():
-            if (first := seen.setdefault(_identity(result), path)) != path:
-                raise BenchError(f"{result.name!r} is entered twice: {first.name!r} and {path.name!r}.")
-        return {path: entries[path] for path in sorted(entries)}
+            return False
+        if (self.folder / RECORD).exists():
+            return bool(self.files.written_by(LISTING))  # We list only entries that have a file.
+        # Release 1.0.0 kept no record, but a board that it unpacked has a schema, and files or sources.
+        has_sources = all(each.source and (self.folder / each.source.file).exists() for each in missing)
+        return (self.folder / "schema.json").exists() and (has_sources or 2 * len(missing) < len(listed))
 
-    def _refuse_foreign_files(self) -> None:
-        """A website's folder, given by mistake, must not lose its index.html."""
-        for name in ("index.html", "schema.json"):
-            if (self.folder / name).exists() and not (self.folder / "leaderboard.json").exists():
-                raise BenchError(f"{self.folder} is not a leaderboard, and its {name} would be overwritten.")
+    def _granted(self, entries: dict[str, Result]) -> list[str]:
+        """The derived files that may be replaced whatever the record says, as after a merge by git."""
+        present = {name: path.read_bytes() for name in _DERIVED if (path := self.folder / name).is_file()}
+        granted = [name for name in present if entries and _CONFLICT.search(present[name])]
+        listed = self._readable_listing()
+        # A listing may go if no result goes with it: each is an entry's, or was withdrawn.
+        now = {_identity(entry): entry for entry in entries.values()}
+        if listed and all(now.get(_identity(entry), entry) == entry for entry in listed):
+            granted.append(LISTING)
+        if not all(map(self.files.written_by, present)):
+            same = [name for name, data in self._derived(listed).items() if present.get(name) == data]
+            granted += [name for name in same if name != LISTING or not listed]
+        return granted
 
-    def _free_path(self, result: Result, taken: dict[Path, Result]) -> Path:
-        """A readable file name. The hash keeps apart names that slug alike or differ only in case."""
-        words = re.findall(r"[a-z0-9]+", f"{result.name[:48]} {result.dataset.config[:24]}".lower())
-        digest = hashlib.sha256(msgspec.json.encode(_identity(result))).hexdigest()
-        path = self.folder / "entries" / f"{'-'.join([*words, digest[:8]])}.json"
-        while path in taken:
-            path = path.with_stem(f"{path.stem}_")
-        return path
 
-    def _make_entries_folder(self, listed: dict[Path, Result]) -> None:
-        """Unpack a lone leaderboard.json. The folder appears whole, because from then on it is the truth."""
-        if listed and not (self.folder / "entries").is_dir():
-            draft = self.folder / ".entries.tmp"
-            shutil.rmtree(draft, ignore_errors=True)
-            for path, result in listed.items():
-                write_atomically(draft / path.name, result.to_json() + "\n")
-            draft.rename(self.folder / "entries")
-
-    def _write_derived(self, entries: list[Result]) -> None:
-        write_if_changed(self.folder / "leaderboard.json", leaderboard_json(entries).encode())
-        write_if_changed(self.folder / "schema.json", json_schema().encode())
+def _free_name(result: Result, taken: dict[str, Result]) -> str:
+    """A readable file name. The hash keeps apart names that slug alike or differ only in case."""
+    words = re.findall(r"[a-z0-9]+", f"{result.name[:48]} {result.dataset.config[:24]}".lower())
+    digest = hashlib.sha256(msgspec.json.encode(_identity(result))).hexdigest()
+    stem = f"entries/{'-'.join([*words, digest[:8]])}"
+    while f"{stem}.json" in taken:
+        stem += "_"
+    return f"{stem}.json"
 
 
 def leaderboard_json(entries: Iterable[Result]) -> str:
@@ -188,12 +214,6 @@ def source_record(content: bytes, filename: str, *, predictions: bool, entry: st
     suffix = re.search(r"\.[a-z0-9]{1,10}\Z", filename.lower())
     file = f"sources/{sha256[:16]}{suffix[0] if suffix else ''}"
     return Source(kind="predictions" if predictions else "code", file=file, sha256=sha256, entry=entry)
-
-
-def write_if_changed(path: Path, content: bytes) -> None:
-    """Write atomically, but leave a file alone that already has this content."""
-    if not path.exists() or path.read_bytes() != content:
-        write_atomically(path, content)
 
 
 def _as_stored(result: Result, source_bytes: bytes | None, filename: str) -> Result:
@@ -212,7 +232,3 @@ def _as_stored(result: Result, source_bytes: bytes | None, filename: str) -> Res
 
 def _identity(result: Result) -> Identity:
     return result.name, result.dataset
-
-
-def _source_files(entries: Iterable[Result]) -> set[str]:
-    return {entry.source.file for entry in entries if entry.source}

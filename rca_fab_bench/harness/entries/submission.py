@@ -175,8 +175,6 @@ def _is_json(value: Any) -> bool:
 
 
 def _check_names(wanted: list[tuple[str, Task]], board: Board, overwrite: bool) -> None:
-    if board.folder.exists() and not board.folder.is_dir():
-        raise BenchError(f"{board.folder} is a file. A leaderboard is a folder.")
     taken = {(entry.name, entry.dataset.config, entry.dataset.sha256) for entry in board.entries()}
     seen = set()
     for name, task in wanted:

@@ -1,17 +1,16 @@
 """Training a grid's cells in batches, and keeping each result so that no finished cell is trained twice."""
 
-import contextlib
 import functools
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
-from rca_fab_bench.errors import BenchError, MethodError
-from rca_fab_bench.files import write_atomically
+from rca_fab_bench.errors import BenchError, MethodError, require_memory
+from rca_fab_bench.files import OutputFolder
+from rca_fab_bench.generator.splits import CLIENT_ROWS
 from rca_fab_bench.harness.evaluation import evaluate
 from rca_fab_bench.harness.sweep.code_digest import package_digest
 from rca_fab_bench.harness.sweep.grid import Cell
 from rca_fab_bench.harness.trials import MOST_RUNS, Experiment
-from rca_fab_bench.harness.workers import completed
+from rca_fab_bench.harness.workers import PROCESS_GIGABYTES, completed
 from rca_fab_bench.records.benchmark import draw_parameters, load_task
 from rca_fab_bench.results.model import Result
 from rca_fab_bench.results.stored import read_results
@@ -26,33 +25,47 @@ GIGABYTES_A_CLIENT = 2.6e-4  # its records, vocabulary features and state, over 
 _load_task = functools.lru_cache(maxsize=1)(load_task)
 
 
-def stored(cells: Sequence[Cell], folder: Path) -> dict[Cell, Result]:
-    """The results that `folder` holds for these cells. A damaged file counts as missing."""
+def stored(cells: Sequence[Cell], folder: OutputFolder) -> dict[Cell, Result]:
+    """The results that `folder` holds for these cells. A damaged file is set aside, and counts as missing."""
     results = {}
     for cell in cells:
-        with contextlib.suppress(FileNotFoundError, ValueError):
-            [results[cell]] = read_results(folder / f"{cell.key}.json")
+        try:
+            [results[cell]] = read_results(folder.path / f"{cell.key}.json")
+        except FileNotFoundError:
+            pass
+        except ValueError:
+            folder.set_aside(f"{cell.key}.json")
     return results
 
 
 def train_cells(
-    cells: Sequence[Cell], folder: Path, workers: int | None = None, scheduler: str | None = None
+    cells: Sequence[Cell], folder: OutputFolder, workers: int | None = None, scheduler: str | None = None
 ) -> Iterator[tuple[Cell, Result | MethodError]]:
     """Train cells and store each in `folder` as it finishes. One whose method fails does not stop the others."""
-    folder.mkdir(parents=True, exist_ok=True)
+    folder.check([f"{cell.key}.json" for cell in cells])
     jobs, train = list(_jobs(cells)), functools.partial(_train, package_digest())
     clients = max((draw_parameters(job[0].config).clients for job in jobs), default=0)
+    if jobs and scheduler is None:
+        _check_memory(jobs, min(workers or 1, len(jobs)))
     finished = completed(
         train, jobs, workers=workers, scheduler=scheduler, job_gigabytes=clients * GIGABYTES_A_CLIENT
     )
     try:
         for position, outcomes in finished:
-            for cell, outcome in zip(jobs[position], outcomes, strict=True):
-                if isinstance(outcome, Result):
-                    write_atomically(folder / f"{cell.key}.json", outcome.to_json())
-                yield cell, outcome
+            done = list(zip(jobs[position], outcomes, strict=True))
+            files = {f"{c.key}.json": out.to_json().encode() for c, out in done if isinstance(out, Result)}
+            folder.write(files)
+            yield from done
     finally:
         _load_task.cache_clear()
+
+
+def _check_memory(jobs: list[list[Cell]], workers: int) -> None:
+    """The largest rosters are trained last, so without this their refusal would come late."""
+    dense = [cell for cell, *_ in jobs if not cell.featurizer.sparse]
+    widest = max((draw_parameters(cell.config).clients * cell.featurizer.width for cell in dense), default=0)
+    size = 4 * len(CLIENT_ROWS["train"]) * widest + workers * PROCESS_GIGABYTES * 1e9
+    require_memory(size, "This sweep", "Use fewer clients, narrower features or fewer workers.")
 
 
 def _jobs(cells: Sequence[Cell]) -> Iterator[list[Cell]]:

@@ -6,13 +6,12 @@ import math
 import numbers
 import os
 from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from rca_fab_bench.errors import BenchError
-from rca_fab_bench.files import write_atomically
+from rca_fab_bench.files import OutputFolder
 from rca_fab_bench.harness.comparison.findings import Findings
 from rca_fab_bench.records import splits
 from rca_fab_bench.records.own import Records, read_records
@@ -53,8 +52,8 @@ class Comparison(Findings, kw_only=True, frozen=True):
 
     def save(self, folder: Folder) -> None:
         """Write comparison.html and comparison.json."""
-        for name, content in zip(FILES, (self.to_html(), self.to_json() + "\n"), strict=True):
-            write_atomically(Path(folder).expanduser() / name, content)
+        contents = self.to_html().encode(), f"{self.to_json()}\n".encode()
+        OutputFolder(folder, "compare").write(dict(zip(FILES, contents, strict=True)))
 
     def __repr__(self) -> str:
         return comparison_text(self)
@@ -104,10 +103,10 @@ def compare(
         raise BenchError(
             "There is one split by date, so it cannot be repeated. Leave out --repeats or --date."
         )
+    if out is not None:
+        OutputFolder(out, "compare").check(FILES)
     records = read_records(source, text, label, site, date, date_format)
     plan = _plan(records, cutoff, repeats, seed)
-    if out is not None:
-        _check_folder(Path(out).expanduser(), source)
 
     # Only now is torch imported, so that bad input is refused at once.
     from rca_fab_bench.harness.comparison.comparing import run_comparison
@@ -139,16 +138,3 @@ def _plan(
     except ValueError:
         raise BenchError(f"The cutoff must be a date such as 2024-03-31, not {cutoff!r}.") from None
     return splits.by_date(records, records.days, day)
-
-
-def _check_folder(folder: Path, source: object) -> None:
-    """Refuse, before any training, a folder that cannot take the report."""
-    existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
-    if not (existing.is_dir() and os.access(existing, os.W_OK)):
-        raise BenchError(
-            f"Cannot write the report in {folder}: {existing} is not a folder that can be written to."
-        )
-    if isinstance(source, str | os.PathLike) and Path(source).expanduser().resolve() in [
-        (folder / name).resolve() for name in FILES
-    ]:
-        raise BenchError(f"The report would replace {os.fspath(source)}. Give another folder with --out.")

@@ -7,19 +7,16 @@ from pathlib import Path
 from rca_fab_bench.errors import BenchError
 from rca_fab_bench.reports.terminal import leaderboard_tables
 from rca_fab_bench.reports.text_table import show
-from rca_fab_bench.results.board import Board, leaderboard_json, write_if_changed
+from rca_fab_bench.results.board import Board, leaderboard_json
 from rca_fab_bench.results.model import Result
 from rca_fab_bench.results.stored import published_entries
 
 
-def write_page(board: Board) -> list[Result]:
-    """Refresh a board's leaderboard.json and index.html from its entries, and return those."""
+def board_with_page(folder: str | os.PathLike[str], writer: str = "board") -> Board:
+    """A board that keeps its index.html up to date."""
     from rca_fab_bench.reports.leaderboard.page import leaderboard_page
 
-    with board.lock:
-        entries = board.refresh()
-        write_if_changed(board.folder / "index.html", leaderboard_page(entries).encode())
-    return entries
+    return Board(folder, leaderboard_page, writer)
 
 
 def leaderboard(folder: str | os.PathLike[str] | None = None, *, as_json: bool = False) -> None:
@@ -27,9 +24,12 @@ def leaderboard(folder: str | os.PathLike[str] | None = None, *, as_json: bool =
 
     The default is `./leaderboard`. Where there is none, the published entries are printed instead.
     """
-    path = Path("leaderboard" if folder is None else folder)
-    if path.is_dir():
-        entries = write_page(Board(path))
+    path = Path("leaderboard" if folder is None else folder).expanduser()
+    if path.is_dir() and not os.access(path, os.W_OK):
+        entries = Board(path).entries()
+        note = f"{path} is read-only, so its files are left as they are."
+    elif path.is_dir():
+        entries = board_with_page(path).refresh()
         note = f"Wrote {path / 'index.html'}"
     elif folder is None:
         entries = published_entries()

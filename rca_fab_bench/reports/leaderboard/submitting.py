@@ -5,10 +5,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rca_fab_bench.harness.entries.submission import FEWEST_SEEDS, Submission, enter
-from rca_fab_bench.reports.leaderboard.overview import write_page
+from rca_fab_bench.reports.leaderboard.overview import board_with_page
 from rca_fab_bench.reports.terminal import describe, describe_rank
 from rca_fab_bench.reports.text_table import show
-from rca_fab_bench.results.board import Board
 from rca_fab_bench.results.model import Result
 from rca_fab_bench.results.stored import published_entries
 
@@ -34,11 +33,10 @@ def submit(
     must pass replay. Predictions are a file, a DataFrame or a Dataset. If anything fails, nothing is written.
     """
     submission = Submission(method_or_predictions, name, config, params, features, seeds, draws)
-    board = Board(leaderboard)
-    [entry] = enter([submission], board, overwrite)
-    entries = write_page(board)
+    [entry] = submit_all([submission], leaderboard=leaderboard, overwrite=overwrite)
     if not quiet:
-        rivals = {(each.name, each.dataset): each for each in [*published_entries(), *entries]}
+        board = board_with_page(leaderboard)
+        rivals = {(each.name, each.dataset): each for each in [*published_entries(), *board.entries()]}
         show(f"{describe(entry)}\n\n{describe_rank(entry, rivals.values())}")
         show(f"\nEntered on {board.folder / 'index.html'}")
     return entry
@@ -48,7 +46,6 @@ def submit_all(
     submissions: Iterable[Submission], *, leaderboard: Folder = "leaderboard", overwrite: bool = False
 ) -> list[Result]:
     """Enter many submissions, trained in batches and replayed in one process. If any fails, none is entered."""
-    board = Board(leaderboard)
-    entries = enter(submissions, board, overwrite)
-    write_page(board)
-    return entries
+    board = board_with_page(leaderboard)
+    board.check()
+    return enter(submissions, board, overwrite)

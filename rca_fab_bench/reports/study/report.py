@@ -1,28 +1,31 @@
 """The paper's study from one call: its runs, tables, figures, checks and leaderboard."""
 
+import hashlib
 import os
 import sys
-from pathlib import Path
 
 import msgspec
 
 import rca_fab_bench
 from rca_fab_bench.errors import BenchError
-from rca_fab_bench.files import write_atomically
-from rca_fab_bench.generator.checks import file_sha256
 from rca_fab_bench.harness.entries.submission import built_in_additions
-from rca_fab_bench.harness.study import Study, run_study, validation_accuracy
+from rca_fab_bench.harness.study import CONFIGURATIONS, Study, run_study, validation_accuracy
 from rca_fab_bench.harness.trials import Trial
-from rca_fab_bench.reports.figures import save
-from rca_fab_bench.reports.leaderboard.overview import write_page
+from rca_fab_bench.reports.figures import png
+from rca_fab_bench.reports.leaderboard.overview import board_with_page
 from rca_fab_bench.reports.study.figures import privacy_figure, skew_figure
 from rca_fab_bench.reports.study.tables import markdown
-from rca_fab_bench.results.board import Board
+from rca_fab_bench.results.board import LISTING, Board
 from rca_fab_bench.results.model import Result
 
 FIGURES = {"figure1.png": privacy_figure, "figure2.png": skew_figure}
 REPORTS = ("tables.md", "checks.json", *FIGURES)
 MANIFEST = "manifest.json"
+RUNS = [
+    f"runs/{'-'.join([method, *(f'sigma{value:g}' for value in params.values()), config])}-seed{seed}.json"
+    for _, method, config, params in CONFIGURATIONS
+    for seed in range(5)
+]
 
 
 def reproduce(out: str | os.PathLike[str] = "reproduction", *, draws: int = 0) -> Study:
@@ -30,50 +33,47 @@ def reproduce(out: str | os.PathLike[str] = "reproduction", *, draws: int = 0) -
 
     `draws` also reruns each configuration on that many fresh partitions. The folder is a leaderboard too.
     """
-    board = Board(out)
-    folder = board.folder
-    if folder.is_file():
-        raise BenchError(f"{folder} is a file. Give a folder with --out.")
-    _refuse_foreign_files(folder)
-    board.entries()  # A damaged or foreign board is refused before the training, not after it.
+    board = board_with_page(out, "reproduce")
+    _check(board)
     print("[1/3] training 65 runs" + (f", and again on {draws} partitions" if draws else ""), file=sys.stderr)
     study = run_study(draws)
 
-    print("[2/3] writing runs, tables and leaderboard", file=sys.stderr)
-    runs = {
-        _run_path(result, trial): _run_file(result, position, trial)
+    print("[2/3] making tables and figures", file=sys.stderr)
+    runs = [
+        _run_file(result, position, trial)
         for result, trials in zip(study.results, study.trials, strict=True)
         for position, trial in enumerate(trials)
-    }
-    reports = {"tables.md": markdown(study).encode(), "checks.json": _json(study.checks)}
-    for name, content in (runs | reports).items():
-        write_atomically(folder / name, content)
-    board.add_all(built_in_additions(study.results), overwrite=True)
-    write_page(board)
+    ]
+    files = {"tables.md": markdown(study).encode(), "checks.json": _json(study.checks)}
+    files |= {name: png(draw(study)) for name, draw in FIGURES.items()} | dict(zip(RUNS, runs, strict=True))
 
-    print("[3/3] drawing figures", file=sys.stderr)
-    for name, draw in FIGURES.items():
-        save(draw(study), folder / name)
-    manifest = {
-        "rca_fab_bench": rca_fab_bench.__version__,
-        "datasets": {result.dataset.config: result.dataset for result in study.results},
-        "files": {name: file_sha256(folder / name) for name in (*REPORTS, "leaderboard.json", *runs)},
-    }
-    write_atomically(folder / MANIFEST, _json(manifest))
+    print("[3/3] writing them, with the runs and the leaderboard", file=sys.stderr)
+    with board.files.lock:
+        _check(board)  # Someone may have submitted in the meantime.
+        board.add_all(built_in_additions(study.results), overwrite=True)
+        covered = files | {LISTING: (board.folder / LISTING).read_bytes()}
+        manifest = {
+            "rca_fab_bench": rca_fab_bench.__version__,
+            "datasets": {result.dataset.config: result.dataset for result in study.results},
+            "files": {name: hashlib.sha256(content).hexdigest() for name, content in covered.items()},
+        }
+        board.files.write(files | {MANIFEST: _json(manifest)})
     return study
 
 
-def _refuse_foreign_files(folder: Path) -> None:
-    """The runs are written first, so reports without them are someone else's files."""
-    if not any(folder.glob("runs/*-seed0.json")):
-        for name in (*REPORTS, MANIFEST):
-            if (folder / name).exists():
-                raise BenchError(f"{folder} has a {name} that would be overwritten. Choose another --out.")
-
-
-def _run_path(result: Result, trial: Trial) -> str:
-    sigma = [f"sigma{value:g}" for value in result.params.values()]
-    return f"runs/{'-'.join([result.method, *sigma, result.dataset.config])}-seed{trial.seed}.json"
+def _check(board: Board) -> None:
+    """Refuse a folder in which the study would replace anything but an earlier study."""
+    board.check()
+    board.files.check([*REPORTS, MANIFEST, *RUNS])
+    wanted = {(name, config) for name, _, config, _ in CONFIGURATIONS}
+    earlier = board.listed() if board.files.written_by(LISTING) == "reproduce" else []
+    for file, entry in board.by_file().items():
+        ours = entry in earlier or board.files.written_by(file) == "reproduce"
+        if (entry.name, entry.dataset.config) in wanted and not ours:
+            raise BenchError(
+                f"The study would replace the entry {entry.name!r} in {board.folder}. "
+                f"Choose another folder, or withdraw the entry by deleting {file}."
+            )
 
 
 def _run_file(result: Result, position: int, trial: Trial) -> bytes:

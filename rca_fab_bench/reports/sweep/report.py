@@ -3,19 +3,19 @@
 import os
 import sys
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from tqdm import tqdm
 
 from rca_fab_bench.errors import MethodError
+from rca_fab_bench.files import OutputFolder
 from rca_fab_bench.harness.methods import MethodLike
 from rca_fab_bench.harness.sweep.grid import Cell, grid
 from rca_fab_bench.harness.sweep.training import stored, train_cells
 from rca_fab_bench.harness.workers import check_workers
-from rca_fab_bench.records.labelled import write_csv
-from rca_fab_bench.reports.figures import save
+from rca_fab_bench.records.labelled import csv_bytes
+from rca_fab_bench.reports.figures import png
 from rca_fab_bench.reports.sweep.plot import plot
 from rca_fab_bench.reports.sweep.table import records, table
 from rca_fab_bench.results.model import Result
@@ -60,12 +60,14 @@ def sweep(
         seeds=seeds,
         device=device,
     )
-    folder = Path(out).expanduser()
-    outcomes: dict[Cell, Result | MethodError] = dict(stored(cells, folder / "cells"))
+    folder = OutputFolder(out, "sweep")
+    folder.check([TABLE_FILE, PLOT_FILE])
+    store = OutputFolder(folder.path / "cells", "sweep")
+    outcomes: dict[Cell, Result | MethodError] = dict(stored(cells, store))
     missing = [cell for cell in cells if cell not in outcomes]
     if progress:
         print(f"Cells: {len(outcomes):,} stored, {len(missing):,} to train.", file=sys.stderr)
-    training = train_cells(missing, folder / "cells", workers, scheduler)
+    training = train_cells(missing, store, workers, scheduler)
     quiet = not (progress and missing)
     outcomes.update(
         iter(tqdm(training, total=len(missing), unit="cell", mininterval=1, miniters=1, disable=quiet))
@@ -74,12 +76,11 @@ def sweep(
     results = {cell: outcome for cell in cells if isinstance(outcome := outcomes[cell], Result)}
     if results:
         frame = table(results)
-        write_csv(folder / TABLE_FILE, records(frame))
-        save(plot(frame), folder / PLOT_FILE)
+        folder.write({TABLE_FILE: csv_bytes(records(frame)), PLOT_FILE: png(plot(frame))})
     if failed := [cell for cell in cells if cell not in results]:
         first = failed[0]
         name = " ".join([first.label, *(f"{key}={value}" for key, value in first.params.items())])
-        rest = f" The others are in {folder / TABLE_FILE}." if results else ""
+        rest = f" The others are in {folder.path / TABLE_FILE}." if results else ""
         raise MethodError(
             f"{len(failed):,} of {len(cells):,} cells failed.{rest} "
             f"The first is {name} on {first.config}:\n{outcomes[first]}"
