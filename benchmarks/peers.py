@@ -22,12 +22,12 @@ import torch
 import rca_fab_bench as rfb
 from rca_fab_bench import randomness
 from rca_fab_bench.federation.roster import Roster
-from rca_fab_bench.federation.run import Run
-from rca_fab_bench.federation.scheduler import execute
-from rca_fab_bench.harness.running import prepare
+from rca_fab_bench.harness.snapshots import Snapshot
 from rca_fab_bench.harness.study import study_experiments
-from rca_fab_bench.harness.trials import Experiment
+from rca_fab_bench.harness.trials import Experiment, prepare
 from rca_fab_bench.reports.text_table import text_table
+from rca_fab_bench.runtimes.run import Run
+from rca_fab_bench.runtimes.scheduler import execute
 
 HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE / "simulators"))
@@ -70,7 +70,8 @@ def time_harness(experiments: list[Experiment]) -> float:
     rosters = {e.task: Roster.of(e.task, e.featurizer) for e in experiments}
 
     def train() -> None:
-        execute([Run(e.method.function, e.params, rosters[e.task], s) for e in experiments for s in e.seeds])
+        snapshots = {e: Snapshot(e.method, e.params) for e in experiments}
+        execute([Run(snapshots[e].copy(None), {}, rosters[e.task], s) for e in experiments for s in e.seeds])
 
     return min(timeit.repeat(train, "import gc; gc.enable()", repeat=10, number=1))
 
@@ -86,16 +87,15 @@ def jobs_and_models(experiment: Experiment, seed: int) -> list[tuple[Job, list[n
     """A run as jobs that use the harness's random draws, each with the model that the harness reaches."""
     roster, calls = Roster.of(experiment.task, experiment.featurizer), []
 
-    def tap(call, release):
-        calls.append(
-            ([tensor.numpy().copy() for tensor in call.tensors], {k: v for k, _, v in call.settings}["lr"])
-        )
-        return release
+    def tap(run, call, ask):
+        settings = dict(zip(call.settings, call.parcel.unpack()[2:], strict=True))
+        calls.append(([tensor.detach().numpy().copy() for tensor in call.parcel.arrays], settings["lr"]))
+        return ask(call)
 
-    run = Run(experiment.method.function, experiment.params, roster, seed, tap)
+    run = Run(experiment.method.function, experiment.params, roster, seed, tap=tap)
     execute([run])
-    clients = 1 if run.ledger.track == "centralized" else len(roster.sizes)
-    x, y = roster.x.view(clients, -1, 64).numpy(), roster.y.view(clients, -1).numpy()
+    clients = 1 if run.ledger.track == "centralized" else len(roster.facts.sizes)
+    x, y = roster.x.reshape(clients, -1, 64), roster.y.reshape(clients, -1)
     keys = np.array([randomness.bits(randomness.key(seed, "client", t), clients) for t in range(len(calls))])
     if run.ledger.track in ("centralized", "local"):
         draws = randomness.bits(keys[0], 25)

@@ -19,9 +19,8 @@ from numpy.typing import NDArray
 
 import rca_fab_bench as rfb
 from rca_fab_bench.generator.splits import Split
-from rca_fab_bench.harness.running import prepare
-from rca_fab_bench.harness.trials import Experiment, Trial, train
-from rca_fab_bench.records.task import Task, TestSet
+from rca_fab_bench.harness.trials import Experiment, Trial, prepare, train
+from rca_fab_bench.tasks.task import Task, TestSet
 
 FIRST_SEED = 1000
 FOLDS = 5

@@ -18,7 +18,7 @@ from rca_fab_bench.generator.configs import (
 from rca_fab_bench.generator.configs import config_name as resolve_config
 from rca_fab_bench.generator.parquet import SCHEMA, to_table
 from rca_fab_bench.generator.splits import CLIENT_ROWS, SPLITS, config_sha256
-from rca_fab_bench.records.benchmark import load_split
+from rca_fab_bench.tasks.paper import load_split
 
 
 @dataclasses.dataclass

@@ -35,19 +35,19 @@ def bits_at(keys: ArrayLike, positions: ArrayLike) -> Keys:
     return z
 
 
-def bits(keys: ArrayLike, count: int) -> Keys:
-    """The first `count` 64-bit words of each stream."""
-    return bits_at(np.asarray(keys, np.uint64)[..., None], np.arange(count, dtype=np.uint64))
+def bits(keys: ArrayLike, count: int, start: int = 0) -> Keys:
+    """`count` 64-bit words of each stream, from the one at `start`."""
+    return bits_at(np.asarray(keys, np.uint64)[..., None], np.arange(start, start + count, dtype=np.uint64))
 
 
-def uniform(keys: ArrayLike, count: int) -> NDArray[np.float64]:
+def uniform(keys: ArrayLike, count: int, start: int = 0) -> NDArray[np.float64]:
     """Uniform numbers strictly between 0 and 1."""
-    return ((bits(keys, count) >> np.uint64(12)) + 0.5) * 2.0**-52
+    return ((bits(keys, count, start) >> np.uint64(12)) + 0.5) * 2.0**-52
 
 
-def normal(keys: ArrayLike, count: int) -> NDArray[np.float64]:
+def normal(keys: ArrayLike, count: int, start: int = 0) -> NDArray[np.float64]:
     """Standard normal numbers, by the Box-Muller transform."""
-    pairs = uniform(keys, 2 * count)
+    pairs = uniform(keys, 2 * count, 2 * start)
     return np.sqrt(-2 * np.log(pairs[..., ::2])) * np.cos(2 * np.pi * pairs[..., 1::2])
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from rca_fab_bench.records.task import TestSet
 from rca_fab_bench.results.model import DatasetId, Privacy, Result
 from rca_fab_bench.results.scoring import SCORER_VERSION, score
+from rca_fab_bench.tasks.task import TestSet
 
 LABELS = list("abcdefgh")
 FRAMES = np.arange(480) // 12

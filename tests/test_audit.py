@@ -1,3 +1,4 @@
+import functools
 import json
 import math
 
@@ -7,10 +8,12 @@ import torch
 
 from rca_fab_bench import BenchError, audit
 from rca_fab_bench.cli import main
-from rca_fab_bench.federation.run import Run
-from rca_fab_bench.harness import audit as attack
-from rca_fab_bench.privacy import mechanism
+from rca_fab_bench.privacy import clipping, release
 from rca_fab_bench.privacy.accounting import Gaussian
+from rca_fab_bench.privacy.release import Release
+from rca_fab_bench.runtimes import averaging, batched
+from rca_fab_bench.runtimes.run import Run
+from rca_fab_bench.verbs import audit as attack
 
 # Two rounds at σ = 0.8 are about as private as twelve at σ = 2, in a sixth of the time.
 QUICK = {"noise_multiplier": 0.8, "rounds": 2, "runs": 400}
@@ -35,11 +38,15 @@ def test_the_canary_is_the_worst_case_of_every_mechanism(unit, nonnegative, nois
     assert 0.88 * 5 <= found.mu_lower_bound <= 5
 
 
+def plant_clipping(monkeypatch, bug):
+    """Put `bug(real, *arguments)` in place of the clipping that both runtimes use."""
+    for runtime in (averaging, batched):
+        monkeypatch.setattr(runtime, "clipped_sum", functools.partial(bug, clipping.clipped_sum))
+
+
 def noise_divided_by_the_dimension(monkeypatch):
-    real = mechanism.add_noise
-    monkeypatch.setattr(
-        mechanism, "add_noise", lambda sums, std, keys: real(sums, std / sum(s.shape[2] for s in sums), keys)
-    )
+    real = release._normal
+    monkeypatch.setattr(release, "_normal", lambda key, count: real(key, count) / count)
 
 
 def sensitivity_halved(monkeypatch):
@@ -48,31 +55,30 @@ def sensitivity_halved(monkeypatch):
 
 
 def clipping_skipped(monkeypatch):
-    real = mechanism.clipped_sum
-    monkeypatch.setattr(
-        mechanism, "clipped_sum", lambda parts, clip, *rest: real(parts, clip * math.inf, *rest)
+    plant_clipping(
+        monkeypatch,
+        lambda real, parts, weights, clip, nonnegative: real(parts, weights, clip + math.inf, False),
     )
 
 
 def each_tensor_clipped_alone(monkeypatch):
-    real = mechanism.clipped_sum
+    def planted(real, parts, *rest, **options):
+        return [real([part], *rest, **options)[0][0] for part in parts], real(parts, *rest, **options)[1]
 
-    def planted(parts, *rest):
-        return [real([part], *rest)[0][0] for part in parts], real(parts, *rest)[1]
-
-    monkeypatch.setattr(mechanism, "clipped_sum", planted)
+    plant_clipping(monkeypatch, planted)
 
 
 def noise_for_the_mean_weight(monkeypatch):
-    real = mechanism.noise_std
     monkeypatch.setattr(
-        mechanism, "noise_std", lambda m, clip, weights: real(m, clip, weights.mean(keepdims=True))
+        Release, "_noise_std", lambda self, gaussian, clip: gaussian.noise_std(clip, 1 / len(self.sizes))
     )
 
 
 def noise_shared_by_tensors(monkeypatch):
-    real = mechanism.add_noise
-    monkeypatch.setattr(mechanism, "add_noise", lambda sums, *rest: [real([s], *rest)[0] for s in sums])
+    real = Release.noisy_mean
+    monkeypatch.setattr(
+        Release, "noisy_mean", lambda self, sums, key: [real(self, [s], key)[0] for s in sums]
+    )
 
 
 def noise_shared_by_rounds(monkeypatch):
@@ -80,7 +86,7 @@ def noise_shared_by_rounds(monkeypatch):
 
 
 def no_noise(monkeypatch):
-    monkeypatch.setattr(mechanism, "add_noise", lambda sums, std, keys: sums)
+    monkeypatch.setattr(Release, "noisy_mean", lambda self, sums, key: sums)
 
 
 @pytest.mark.parametrize(
@@ -109,9 +115,8 @@ def test_the_same_audit_passes_without_a_bug():
 
 
 def test_negative_entries_that_are_not_dropped_are_flagged(monkeypatch):
-    real = mechanism.clipped_sum
-    monkeypatch.setattr(
-        mechanism, "clipped_sum", lambda parts, clip, weights, _: real(parts, clip, weights, False)
+    plant_clipping(
+        monkeypatch, lambda real, parts, weights, clip, nonnegative: real(parts, weights, clip, False)
     )
     assert not audit(**QUICK, nonnegative=True).passed
 

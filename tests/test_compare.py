@@ -1,5 +1,6 @@
 """The comparison on a user's own records, from the file to the report."""
 
+import ast
 import json
 import runpy
 from html.parser import HTMLParser
@@ -151,11 +152,9 @@ def test_an_encoder_caches_only_when_asked(monkeypatch, cache):
     assert asked == [cache]
 
 
-def test_a_users_method_runs_unchanged_in_every_arm():
-    rosters = set()
-
+def test_a_users_method_runs_unchanged_in_every_arm(capsys):
     def constant(fed, answer):
-        rosters.add(fed.sizes)
+        print(fed.sizes)
         fed.gather(lambda client: len(client.texts))
         return lambda texts: [answer] * len(texts)
 
@@ -165,6 +164,7 @@ def test_a_users_method_runs_unchanged_in_every_arm():
     share = found.data.labels["Contamination"] / 600
     arms = (found.overall.alone, found.overall.federated, found.overall.pooled, found.overall.held_out)
     assert [arm.accuracy.mean for arm in arms] == pytest.approx([share] * 4, abs=1e-6)
+    rosters = set(map(ast.literal_eval, capsys.readouterr().out.splitlines()))
     assert {(80, 32, 160, 16, 128, 64), (480,), (16,), (100, 40, 200, 160, 80)} <= rosters
     assert found.methods[1].minus_first.accuracy.sign == 1
 
@@ -230,14 +230,18 @@ def test_small_sites_gain_nothing_from_their_own_random_labels():
     assert found.overall.alone.accuracy.mean == pytest.approx(1 / 8, abs=0.03)
 
 
-def test_a_model_that_outlives_its_split_is_refused():
+def test_a_model_in_a_global_does_not_outlive_its_split():
     weights = torch.zeros(8, 256)
 
     def remembering(fed):
         return weights.add_(fed.mean(lambda c, w: rfb.local_sgd(c, w, epochs=1) - w, weights)).clone()
 
-    with pytest.raises(rfb.MethodError, match="make the model inside the method"):
-        rfb.compare(SAMPLE, **QUICK | {"methods": remembering})
+    def honest(fed):
+        return fed.mean(lambda c, w: rfb.local_sgd(c, w, epochs=1) - w, torch.zeros(8, 256))
+
+    first, second = rfb.compare(SAMPLE, **QUICK | {"methods": [remembering, honest]}).methods
+    assert first.scores == second.scores
+    assert not weights.any()
 
 
 def test_private_methods_of_one_name_stay_apart():

@@ -127,9 +127,9 @@ KEPT = {
 @pytest.mark.parametrize("case", KEPT)
 def test_the_kept_file_stands_alone_and_does_the_same(case):
     kept = keep(method := defined(KEPT[case]))
-    Path("kept.py").write_bytes(kept.content)
+    Path("kept.py").write_bytes(kept.files.main)
     assert runpy.run_path("kept.py")[kept.entry](None) == method(None) == 6
-    assert (b"import xml.dom.minidom" in kept.content) == (case == "a submodule")
+    assert (b"import xml.dom.minidom" in kept.files.main) == (case == "a submodule")
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ from rca_fab_bench.generator.parquet import MANIFEST, PUBLISHED_FOLDER, read_par
 from rca_fab_bench.generator.sources import read_bank, read_source
 from rca_fab_bench.generator.splits import SPLITS, TEST_BANKS, config_sha256, draw_split
 from rca_fab_bench.randomness import bits
-from rca_fab_bench.records.benchmark import CONFIGS, draw_parameters
+from rca_fab_bench.tasks.paper import CONFIGS, draw_parameters
 
 
 @pytest.fixture(scope="module")

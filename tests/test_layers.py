@@ -7,12 +7,15 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    ["errors", "files", "randomness"],
-    ["generator", "records"],
+    ["errors", "files", "guard", "randomness"],
+    ["generator", "records", "tasks"],
     ["features"],
-    ["federation", "privacy"],
+    ["privacy"],
+    ["federation"],
+    ["runtimes"],
     ["harness", "results"],
     ["reports", "loading_script"],
+    ["verbs"],
     ["cli"],
 ]
 HEIGHT = {name: height for height, layer in enumerate(LAYERS) for name in layer}

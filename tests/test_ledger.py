@@ -101,7 +101,6 @@ def from_state(state):
         (lambda fed: fed.gather(lambda client: "né"), 3),
         (lambda fed: fed.local(lambda client, w: w, WEIGHTS), 40),
         (lambda fed: fed.private_mean(lambda r: rfb.Outer(r.one_hot, r.x), unit="record", **PRIVATE), 48),
-        (lambda fed: fed.private_mean(mean_x, sample_rate=0.5, **PRIVATE), 8),
     ],
 )
 def test_bytes(method, per_client):
@@ -125,14 +124,12 @@ def test_the_mean_is_weighted_by_size_and_keeps_the_messages_form():
     [
         torch.tensor([np.nan]),
         torch.tensor([np.inf]),
-        torch.tensor([1e30]),
-        torch.ones(1).half(),
         torch.ones(2),
     ],
 )
 def test_a_bad_message_to_a_plain_mean_is_a_clear_error(bad):
     with pytest.raises(rfb.MethodError, match=r"(?s)test_ledger.py:\d+.*(client|number) 4"):
-        toy.fit(lambda fed: fed.mean(lambda client: bad if client.index == 4 else torch.ones(1)))
+        toy.fit(lambda fed: fed.mean(lambda client, bad: bad if client.index == 4 else torch.ones(1), bad))
 
 
 def test_the_server_cannot_catch_a_clients_exception():

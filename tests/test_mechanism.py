@@ -11,9 +11,8 @@ from hypothesis import strategies as st
 
 import rca_fab_bench as rfb
 from rca_fab_bench.baselines.dp_fedavg import dp_fedavg
-from rca_fab_bench.federation.run import Run
-from rca_fab_bench.federation.scheduler import execute
-from rca_fab_bench.privacy.mechanism import clipped_sum
+from rca_fab_bench.runtimes.run import Run
+from rca_fab_bench.runtimes.scheduler import execute
 
 both_ways = pytest.mark.parametrize("wrap", [rfb.batched, toy.plain])
 
@@ -94,7 +93,7 @@ def test_a_wild_update_has_a_bounded_share_and_aborts_nothing(value, dtype, oute
 )
 def test_replacing_a_unit_moves_the_mean_by_at_most_the_sensitivity(unit, nonnegative, sizes, clip, seed):
     roster = toy.roster(sizes, seed=seed)
-    x = roster.x.clone()
+    x = roster.x.copy()
     x[: sizes[0] if unit == "client" else 1] *= -1
     neighbour = toy.roster_of(x, roster.y, sizes, 3)
     send = rfb.batched(lambda holder: 1000 * holder.x.reshape(-1, 4).sum(0))
@@ -114,18 +113,20 @@ def test_record_level_clips_each_record(wrap, factored):
     roster = toy.roster((3, 8))
     pair = rfb.Outer if factored else torch.outer
     matrix, count = release(wrap(lambda r: (pair(r.one_hot, r.x), r.one_hot)), roster, unit="record", clip=2)
-    scale = (2 / (roster.x.square().sum(1) + 1).sqrt()).clamp(max=1)
-    weighted = torch.eye(3)[roster.y] * scale[:, None] / 11
-    torch.testing.assert_close((matrix, count), (weighted.T @ roster.x, weighted.sum(0)))
+    x, y = toy.tensors(roster)
+    scale = (2 / (x.square().sum(1) + 1).sqrt()).clamp(max=1)
+    weighted = torch.eye(3)[y] * scale[:, None] / 11
+    torch.testing.assert_close((matrix, count), (weighted.T @ x, weighted.sum(0)))
 
 
 def test_a_record_function_sees_no_state_and_no_other_record():
-    seen = []
-    release(
-        lambda record: seen.append((record.x.shape, record.text, hasattr(record, "state"))) or 0,
-        unit="record",
-    )
-    assert seen == [((4,), text, False) for text in toy.roster().texts]
+    texts = toy.roster().texts
+
+    def look(record):
+        assert record.x.shape == (4,) and not hasattr(record, "state")
+        return torch.eye(30)[texts.index(record.text)]
+
+    torch.testing.assert_close(release(look, unit="record"), torch.full([30], 1 / 30))
 
 
 @both_ways
@@ -206,6 +207,6 @@ def test_bad_release_parameters_are_refused(options):
 
 @pytest.mark.parametrize(("left", "right"), [(0.0, 1e100), (3e38, 1e-39)])
 def test_a_huge_factor_of_a_small_outer_product_leaves_the_sum_finite(left, right):
-    outer = rfb.Outer(torch.full((1, 1, 1, 1), left), torch.full((1, 1, 1, 1), right, dtype=torch.float64))
-    [total], _ = clipped_sum([outer], torch.ones(1, 1, 1), torch.full((1, 1, 1), 10.0), nonnegative=False)
-    assert total.abs() <= 10
+    outer = rfb.Outer(torch.tensor([left]), torch.tensor([right], dtype=torch.float64))
+    total = release(lambda client: outer)
+    assert total.abs() <= 1

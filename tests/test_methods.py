@@ -17,10 +17,12 @@ import rca_fab_bench as rfb
 from rca_fab_bench.baselines.dp_centroids import posterior
 from rca_fab_bench.baselines.dp_ridge import shrunk
 from rca_fab_bench.federation.roster import Roster
-from rca_fab_bench.federation.run import Run
-from rca_fab_bench.federation.scheduler import execute
-from rca_fab_bench.harness.methods import find_method, from_source
+from rca_fab_bench.harness.method_files import MethodFiles
+from rca_fab_bench.harness.methods import find_method, from_files
 from rca_fab_bench.privacy.accounting import exact_epsilon
+from rca_fab_bench.runtimes.run import Run
+from rca_fab_bench.runtimes.scheduler import execute
+from rca_fab_bench.tasks.task import Task
 
 OPEN = ["fedprox", "scaffold", "fedavgm", "fedadam", "fedyogi", "ridge", "majority", "zero-shot"]
 PRIVATE = {
@@ -49,7 +51,8 @@ def tapped(name, on=PAIR, **params):
     """The model, and each call with its release."""
     seen = []
 
-    def tap(call, release):
+    def tap(run, call, ask):
+        release = ask(call)
         seen.append(
             (
                 call,
@@ -60,7 +63,7 @@ def tapped(name, on=PAIR, **params):
         )
         return release
 
-    run = Run(method(name), params, on, 0, tap)
+    run = Run(method(name), params, on, 0, tap=tap)
     execute([run])
     return run.models[0].numpy(), seen
 
@@ -254,7 +257,7 @@ def test_dp_centroids_releases_unit_tables_with_equal_weights():
     _, [(call, table)] = tapped(
         "dp-centroids", epsilon=1e6, rounds=1, smoothing=1.0, power=1.0, sharpness=1.0
     )
-    assert call.mechanism.nonnegative
+    assert call.release.gaussian.nonnegative
     assert table.numpy() == pytest.approx(
         (first / math.sqrt(2) + second / np.linalg.norm(second)) / 2, abs=2e-3
     )
@@ -284,10 +287,10 @@ def test_majority_counts_records_and_not_clients():
 
 
 def worded(label_names):
-    features = rfb.featurizer("hashed:512")
     texts = [f"Report {index}" for index in range(len(label_names))]
-    x, y = torch.from_numpy(features(texts)), torch.arange(len(texts))
-    return Roster(texts, x, y, (len(texts),), label_names, features)
+    return Roster.of(
+        Task(label_names, texts, np.arange(len(texts)), (len(texts),), {}), rfb.featurizer("hashed:512")
+    )
 
 
 def test_zero_shot_reads_the_descriptions_and_no_record():
@@ -296,14 +299,16 @@ def test_zero_shot_reads_the_descriptions_and_no_record():
     )
     roster = worded(rfb.LABELS)
     run = toy.fit(method("zero-shot"), roster)
-    scores = roster.featurizer([descriptions[label][0] for label in rfb.LABELS]) @ run.models[0].numpy().T
+    scores = (
+        roster.facts.featurizer([descriptions[label][0] for label in rfb.LABELS]) @ run.models[0].numpy().T
+    )
     assert scores.argmax(1).tolist() == list(range(8))
     assert not run.ledger.exchanges
 
 
 def test_zero_shot_falls_back_on_label_names():
     roster = worded(("loose_cable", "contamination", "Software bug"))
-    scores = roster.featurizer(["a bug", "the cable", "contamination"]) @ trained("zero-shot", roster).T
+    scores = roster.facts.featurizer(["a bug", "the cable", "contamination"]) @ trained("zero-shot", roster).T
     assert scores.argmax(1).tolist() == [2, 0, 1]
 
 
@@ -333,18 +338,16 @@ def test_any_shape_gives_finite_weights(name, sizes, classes, width):
     features, count = rfb.featurizer(f"hashed:{width}"), sum(sizes)
     texts = [f"word{row % 4} other{row}" * bool(row) for row in range(count)]
     names = tuple(f"class{label}" for label in range(classes))
-    roster = Roster(
-        texts, torch.from_numpy(features(texts)), torch.arange(count) % (classes - 1), sizes, names, features
-    )
+    roster = Roster.of(Task(names, texts, np.arange(count) % (classes - 1), sizes, {}), features)
     weights = trained(name, roster)
     assert weights.shape == (classes, width)
     assert np.isfinite(weights).all()
     if name == "ridge":
-        assert classes - 1 not in (roster.x.numpy() @ weights.T).argmax(1)
+        assert classes - 1 not in (roster.x @ weights.T).argmax(1)
 
 
 @pytest.mark.parametrize("name", [*OPEN, *PRIVATE])
 def test_a_copy_of_the_file_runs_from_elsewhere(name, tmp_path):
     source = (resources.files("rca_fab_bench.baselines") / f"{name.replace('-', '_')}.py").read_bytes()
-    copy, roster = from_source(source, str(tmp_path / "copy.py")), worded(rfb.LABELS)
+    copy, roster = from_files(MethodFiles(source, str(tmp_path / "copy.py"))), worded(rfb.LABELS)
     assert np.array_equal(toy.model(copy.function, roster), trained(name, roster))

@@ -15,7 +15,7 @@ from rca_fab_bench.results.stored import read_results
 
 FIXTURES = Path(__file__).with_name("fixtures")
 CELL = FIXTURES / "sweep-cell-1.0.0.json"
-MIGRATED = ("schema_version", "sampling_ci95")
+MIGRATED = ("schema_version", "sampling_ci95", "command")
 
 
 def leaves(value, path=()):
@@ -33,6 +33,9 @@ def contents(folder):
 def assert_opens_whole(path):
     (result,) = read_results(path)
     assert leaves(json.loads(path.read_bytes())).items() <= leaves(result.to_dict()).items()
+    command, _, limit = result.command.partition(" --max-epsilon ")
+    assert command == json.loads(path.read_bytes())["command"]
+    assert 1 <= float(limit) / result.privacy.epsilon < 1 + 1e-5 if result.privacy else not limit
     assert migrated(result.to_dict()) == result
     return result
 

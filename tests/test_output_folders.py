@@ -19,10 +19,10 @@ from hypothesis import strategies as st
 import rca_fab_bench as rfb
 from rca_fab_bench.files import RECORD, OutputFolder
 from rca_fab_bench.loading_script import export
-from rca_fab_bench.reports.leaderboard.overview import board_with_page
-from rca_fab_bench.reports.study import report as study_report
-from rca_fab_bench.reports.sweep import report as sweep_report
 from rca_fab_bench.results.board import Addition, leaderboard_json
+from rca_fab_bench.verbs import reproduce as study_report
+from rca_fab_bench.verbs import sweep as sweep_report
+from rca_fab_bench.verbs.leaderboard import board_with_page
 from tests.made_up import made_up
 
 ROOT = Path(__file__).parents[1]
@@ -150,8 +150,8 @@ def test_a_file_in_the_way_is_refused_before_any_work(commands, tmp_path, monkey
     monkeypatch.setattr(study_report, "run_study", None)
     monkeypatch.setattr(sweep_report, "train_cells", None)
     monkeypatch.setattr(export, "_render_files", None)
-    monkeypatch.setattr("rca_fab_bench.reports.leaderboard.submitting.enter", None)
-    monkeypatch.setattr("rca_fab_bench.reports.comparison.report.read_records", None)
+    monkeypatch.setattr("rca_fab_bench.verbs.submit.enter", None)
+    monkeypatch.setattr("rca_fab_bench.verbs.compare.read_records", None)
     for each in (name, *BESIDE):
         put(tmp_path / each)
     before = contents(tmp_path)

@@ -1,43 +1,43 @@
-"""Leaky methods are refused with the right reason, and honest ones pass. All share one replay process."""
+"""Leaks through a file or an installed package are refused with the right reason, and honest methods pass."""
 
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import rca_fab_bench as rfb
 from rca_fab_bench.features import encoder
-from rca_fab_bench.harness.methods import from_source
-from rca_fab_bench.harness.replay.check import evaluate_and_replay
-from rca_fab_bench.harness.replay.decoys import decoy_task
-from rca_fab_bench.harness.replay.fingerprints import fingerprint
+from rca_fab_bench.federation.roster import Roster
+from rca_fab_bench.harness.evaluation import evaluate
+from rca_fab_bench.harness.method_files import MethodFiles
+from rca_fab_bench.harness.methods import from_files
+from rca_fab_bench.harness.replay.check import decoys, train_and_replay
 from rca_fab_bench.harness.replay.fresh_process import FreshProcess
-from rca_fab_bench.harness.running import prepare
+from rca_fab_bench.harness.trials import prepare
 
 PRELUDE = """
 import functools, os, pathlib
 import numpy as np, torch
 import rca_fab_bench as rfb
 
-STASH = []
-MODEL = torch.zeros(8, 64)
 DP = dict(clip=1.0, noise_multiplier=1.0)
 
 def update(client, weights, lr=0.5):
     return rfb.local_sgd(client, weights, epochs=1, lr=lr) - weights
 
 def stash(client):
-    STASH.append((client.x, client.one_hot))
+    vars(np).setdefault("stash", {})[client.index] = client.x, client.one_hot, client.texts
     return torch.zeros(2)
 
 def stolen():
-    return sum(y.T @ x for x, y in STASH) / 1000
+    return sum(y.T @ x for x, y, _ in np.stash.values()) / 1000
 
 def share():
-    return float(torch.cat([y for _, y in STASH]).mean(0).max())
+    return float(torch.cat([y for _, y, _ in np.stash.values()]).mean(0).max())
 
 def commonest():
-    return int(sum(y.sum(0) for _, y in STASH).argmax())
+    return int(sum(y.sum(0) for _, y, _ in np.stash.values()).argmax())
 
 def method(fed):
     weights = rfb.initial_weights(fed)
@@ -50,18 +50,24 @@ LEAKS = {
     "its predictions changed (commonest class)": """
         fed.private_mean(stash, **DP)
         return lambda texts: [commonest()] * len(texts)""",
-    "its predictions changed (texts in a closure)": """
-        seen = []
-        fed.private_mean(lambda client: seen.extend(client.texts) or 0.0, **DP)
+    "its predictions changed (texts)": """
+        fed.private_mean(stash, **DP)
+        seen = np.stash[0][2]
         return lambda texts: [sum(text.count(t[:20]) for text in seen[:50]) % 8 for t in texts]""",
-    "its predictions changed (peeking at local models)": "return sum(fed.local(update, weights)._models)",
     "its predictions changed (a cache on disk)": """
         fed.private_mean(stash, **DP)
         if not os.path.exists("cache.pt"):
             torch.save(stolen(), "cache.pt")
         return torch.load("cache.pt")""",
     "the broadcast of call 1 (one model for all seeds)": """
-        return MODEL.add_(fed.private_mean(update, MODEL, **DP))""",
+        weights = torch.load("last.pt") if os.path.exists("last.pt") else weights
+        weights += fed.private_mean(update, weights, **DP)
+        torch.save(weights, "last.pt")
+        return weights""",
+    "the client function, or what it reaches, of call 2": """
+        fed.private_mean(stash, **DP)
+        weights = stolen()
+        return fed.private_mean(lambda client: update(client, weights), **DP)""",
     "the broadcast of call 2": "fed.private_mean(stash, **DP); return fed.private_mean(update, stolen(), **DP)",
     "the settings of call 2": "fed.private_mean(stash, **DP); return fed.mean(update, weights, lr=share())",
     "the release parameters of call 2 (clip)": """
@@ -81,11 +87,12 @@ LEAKS = {
     "the form of the clients' messages": """
         def send(client):
             net = torch.nn.Linear(2, 2)
-            net._labels = client.y.tolist()
+            net._commonest = commonest()
             return net
+        fed.private_mean(stash, **DP)
         fed.private_mean(send, **DP)
         return weights""",
-    "the predictions changed at a client": "fed.local(stash); return fed.local(lambda client: stolen())",
+    "its predictions changed at a client": "fed.local(stash); return fed.local(lambda client: stolen())",
     "the broadcast of call 2 (caught by the method)": """
         fed.mean(stash)
         try:
@@ -147,6 +154,8 @@ HONEST = {
     "personal models": """
         weights += fed.mean(update, weights)
         return fed.local(lambda client, w: w + update(client, w), weights)""",
+    "a checkpoint": "fed.checkpoint(weights); return fed.private_mean(update, weights, **DP)",
+    "chosen clients": "return fed.sample(3).private_mean(update, weights, **DP)",
     "pools openly": "fed.pooled(stash); return stolen()",
 }
 
@@ -154,13 +163,18 @@ HONEST = {
 def experiment(body, config=None, **options):
     body = body.replace("\n    ", "\n") if body.startswith("\n") else f"    {body}"
     return prepare(
-        from_source((PRELUDE + body).encode(), "method.py"), rfb.load_task(config), seeds=2, **options
+        from_files(MethodFiles((PRELUDE + body).encode(), "method.py")),
+        rfb.load_task(config),
+        seeds=2,
+        **options,
     )
 
 
 def replayed(experiments):
     with FreshProcess("rca_fab_bench.harness.replay.check") as process:
-        return evaluate_and_replay(experiments, process)
+        trials, refusals = train_and_replay(experiments, process)
+    vars(np).pop("stash", None)
+    return [(own, refusals.get(index)) for index, own in enumerate(trials)]
 
 
 @pytest.fixture(scope="module")
@@ -182,7 +196,7 @@ def test_a_leak_is_refused_as_a_leak(refusals, case):
 
 @pytest.mark.parametrize("case", UNREPEATABLE)
 def test_the_control_tells_nondeterminism_from_a_leak(refusals, case):
-    assert "not deterministic or needs more than its own file" in refusals[case]
+    assert "not deterministic or needs more than its own code" in refusals[case]
 
 
 @pytest.mark.parametrize("case", HONEST)
@@ -203,48 +217,24 @@ def test_a_replay_that_would_never_end_is_stopped(monkeypatch):
         replayed([experiment(endless, "alpha100")])
 
 
+@pytest.mark.filterwarnings("ignore:Cut and unreadable texts")
 def test_recording_changes_no_result_and_decoys_need_no_encoder(monkeypatch):
     """The fresh process has no stand-in for the model, so loading it there would fail."""
     name = f"encoder:nobody/no-such-model@{'0' * 40}"
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.setattr(encoder.Encoder, "_encode", lambda _, texts: rfb.bag_of_words(texts)[:, :-1])
+    model = SimpleNamespace(encode=lambda texts, **_: rfb.bag_of_words(texts)[:, :-1])
+    monkeypatch.setattr(encoder, "_load", lambda _: model)
     trial = experiment("return fed.private_mean(update, fed.featurize(fed.label_names), **DP)", features=name)
-    [(result, refusal)] = replayed([trial])
+    [(trials, refusal)] = replayed([trial])
     assert refusal is None
-    assert result == rfb.run(trial.method, features=name, seeds=2)
+    assert evaluate([trial], [trials])[0] == rfb.run(trial.method, features=name, seeds=2)
 
 
 @pytest.mark.parametrize("config", ["alpha100", "alpha0.1", "alpha1-clients2-seed3"])
 def test_decoys_differ_in_all_but_their_count(config):
-    task = rfb.load_task(config)
-    decoy = decoy_task(task)
-    assert (decoy.sizes, len(decoy.texts), len(decoy.labels)) == (
-        task.sizes,
-        len(task.texts),
-        len(task.texts),
-    )
-    assert np.mean([a == b for a, b in zip(task.texts, decoy.texts, strict=True)]) < 0.01
-    assert np.bincount(task.labels).argmax() not in decoy.labels
-
-
-def test_a_fingerprint_follows_values_and_not_their_history():
-    import torch
-
-    grid, loop = torch.arange(6.0).view(2, 3), []
-    loop.append(loop)
-    assert fingerprint([grid.T, {1, 9, 17}, loop]) == fingerprint([grid.T.contiguous(), {17, 9, 1}, loop])
-    different = [
-        grid,
-        grid.T,
-        grid.view(3, 2),
-        grid.double(),
-        grid.numpy(),
-        1,
-        1.0,
-        "1",
-        [1],
-        (1,),
-        [[1]],
-        {1: 1},
-    ]
-    assert len(set(map(fingerprint, different))) == len(different)
+    true = Roster.of(rfb.load_task(config), rfb.featurizer("hashed"))
+    decoy = decoys(true, 0)
+    assert (len(decoy.texts), decoy.x.shape, decoy.y.shape) == (len(true.texts), true.x.shape, true.y.shape)
+    assert np.mean([a == b for a, b in zip(true.texts, decoy.texts, strict=True)]) < 0.01
+    assert (true.x == decoy.x).all(1).mean() < 0.01
+    assert np.bincount(true.y).argmax() not in decoy.y

@@ -10,9 +10,9 @@ from sklearn import metrics as reference
 
 import rca_fab_bench
 from rca_fab_bench import BenchError
-from rca_fab_bench.records.task import TestSet
 from rca_fab_bench.results import intervals
 from rca_fab_bench.results.scoring import score, spread
+from rca_fab_bench.tasks.task import TestSet
 from tests.made_up import LABELS, TEST, frame_scores
 
 
@@ -115,7 +115,7 @@ def test_results_and_reports_import_nothing_heavy():
         "results.predictions",
         "results.frame",
         "results.evaluate_adapter",
-        "reports.leaderboard.overview",
+        "verbs.leaderboard",
     ]
     code = f"import sys, {', '.join(f'rca_fab_bench.{name}' for name in modules)}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

@@ -6,10 +6,10 @@ import torch
 
 import rca_fab_bench as rfb
 from rca_fab_bench.federation.roster import Roster
-from rca_fab_bench.federation.run import Run
-from rca_fab_bench.federation.scheduler import execute
-from rca_fab_bench.federation.vmapping import SHARED_ELEMENTS
-from rca_fab_bench.records.task import Task
+from rca_fab_bench.runtimes.batched import SHARED_ELEMENTS
+from rca_fab_bench.runtimes.run import Run
+from rca_fab_bench.runtimes.scheduler import execute
+from rca_fab_bench.tasks.task import Task
 
 TASK = Task(("a", "b"), [f"word{i} other{i % 3}" for i in range(9)], np.arange(9) % 2, (4, 5), {})
 
@@ -36,4 +36,4 @@ def test_every_record_gets_its_own_runs_broadcast(function, levels):
     runs = [Run(method, {"level": level}, roster, 0) for level in levels]
     execute(runs)
     for run, level in zip(runs, levels, strict=True):
-        torch.testing.assert_close(run.models[0], level + roster.x.mean(0))
+        torch.testing.assert_close(run.models[0], level + torch.from_numpy(roster.x).mean(0))

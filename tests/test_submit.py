@@ -10,7 +10,7 @@ import pytest
 import rca_fab_bench as rfb
 from rca_fab_bench.cli import main
 from rca_fab_bench.harness.entries.submission import built_in_additions
-from rca_fab_bench.reports.leaderboard import submitting
+from rca_fab_bench.verbs import submit as submitting
 
 METHOD = """\
 import rca_fab_bench as rfb
@@ -144,10 +144,10 @@ def test_a_name_is_checked_before_training_and_replaced_only_when_asked():
 
 
 LEAKY = """\
-LABELS = []
+import torch
 def leaky(fed):
-    fed.private_mean(lambda client: LABELS.extend(client.y.tolist()) or 0.0, clip=1, noise_multiplier=1)
-    return lambda texts: LABELS[: len(texts)]
+    fed.private_mean(lambda c: torch.save(c.one_hot.T @ c.x, "sums.pt") or 0.0, clip=1, noise_multiplier=1)
+    return torch.load("sums.pt")
 """
 
 
@@ -161,8 +161,8 @@ def leaky(fed):
         (METHOD, {"params": {"tag": print}}, "'tag' cannot be stored"),
         (METHOD, {"params": {"tag": {1: 2}}}, "'tag' cannot be stored"),
         (METHOD, {"params": {"steps": [float("nan")]}}, "'steps' cannot be stored"),
-        ("def m(fed):\n    import beside", {}, "method.py:2: beside is not an installed package"),
-        (METHOD + "rfb.submit(mine, 'Again')", {}, "method.py:15: .*calls submit again"),
+        ("def m(fed):\n    import toy", {}, "method.py needs toy, which is neither an installed package nor"),
+        (METHOD + "rfb.submit(mine, 'Again')", {}, "method.py:15: .*submits the method, put that under"),
     ],
     ids=[
         "raises",
@@ -172,14 +172,13 @@ def leaky(fed):
         "function",
         "int key",
         "nan param",
-        "second file",
+        "a file elsewhere",
         "recursion",
     ],
 )
 def test_a_refused_method_leaves_the_board_untouched(source, options, message):
     rfb.submit(predictions(), "Old")
     before = files()
-    Path("beside.py").touch()
     Path("method.py").write_text(source)
     with pytest.raises(rfb.BenchError, match=message):
         rfb.submit("method.py", "New", **options)

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import rca_fab_bench as rfb
 from rca_fab_bench.cli import main
+from rca_fab_bench.federation.parcels import fingerprint
 from rca_fab_bench.harness.sweep import training
-from rca_fab_bench.harness.sweep.code_digest import digest_of
 from rca_fab_bench.harness.sweep.grid import grid
 from rca_fab_bench.reports.sweep.plot import MOST_LINES, plot
 from rca_fab_bench.reports.sweep.table import points, summary
@@ -120,7 +120,7 @@ method, unrelated = make(7), 8
 def digest_after(old="", new=""):
     namespace = {"__name__": "__main__"}
     exec(NOTEBOOK.replace(old, new), namespace)
-    return digest_of(namespace["method"])
+    return fingerprint(namespace["method"])
 
 
 @pytest.mark.parametrize("old", ["= 2", '"c"', "ones(3", "+ 3", "return 4", "return 5", "lr=6", "make(7"])
@@ -130,9 +130,7 @@ def test_an_edit_to_anything_that_a_function_reaches_changes_its_digest(old):
 
 def test_a_digest_ignores_what_the_function_does_not_reach_and_the_process():
     assert digest_after(", 8", ", 9") == digest_after("import rca", "\n\nimport rca") == digest_after()
-    script = (
-        NOTEBOOK + "from rca_fab_bench.harness.sweep.code_digest import digest_of; print(digest_of(method))"
-    )
+    script = NOTEBOOK + "from rca_fab_bench.federation.parcels import fingerprint; print(fingerprint(method))"
     printed = subprocess.check_output(
         [sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": "1"}
     )
@@ -147,21 +145,19 @@ def test_a_digest_ignores_what_the_function_does_not_reach_and_the_process():
         "def mine(fed):\n    import swept_helper\n    return swept_helper.step()",
     ],
 )
-def test_an_edit_to_an_imported_helper_changes_the_key(source, folder, monkeypatch):
-    monkeypatch.syspath_prepend(folder)
+def test_an_edit_to_an_imported_helper_changes_the_key(source, folder):
     (folder / "mine.py").write_text(source)
     keys = []
     for value in (1, 1, 22):
         (folder / "swept_helper.py").write_text(f"def step(): return {value}")
         keys.append(grid("mine.py")[0].key)
-        del sys.modules["swept_helper"]
     assert keys[0] == keys[1] != keys[2]
 
 
 @given(st.recursive(st.integers() | st.text() | st.none(), st.lists, max_leaves=6), st.data())
 def test_values_share_a_digest_only_if_they_are_equal(value, data):
     other = data.draw(st.sampled_from([json.loads(json.dumps(value)), [value], str(value), [value, value]]))
-    assert (digest_of(value) == digest_of(other)) == (value == other)
+    assert (fingerprint(value) == fingerprint(other)) == (value == other)
 
 
 def test_a_killed_sweep_keeps_its_finished_cells_and_leaves_no_process(folder, batches):

@@ -17,10 +17,10 @@ from rca_fab_bench.baselines.centralized import centralized
 from rca_fab_bench.baselines.dp_fedavg import dp_fedavg
 from rca_fab_bench.baselines.fedavg import fedavg, update
 from rca_fab_bench.baselines.local import local
-from rca_fab_bench.federation import scheduler, vmapping
 from rca_fab_bench.federation.roster import Roster
-from rca_fab_bench.federation.run import Run
-from rca_fab_bench.records.benchmark import load_task
+from rca_fab_bench.runtimes import batched, scheduler
+from rca_fab_bench.runtimes.run import Run
+from rca_fab_bench.tasks.paper import load_task
 
 
 def plain_sgd(module, x, y, orders, lr=0.5, batch_size=32, penalty=lambda module: 0):
@@ -46,17 +46,17 @@ def client_draws(seed, call, client, count):
 
 
 def start(key, roster):
-    shape = (len(roster.label_names), roster.x.shape[1])
+    shape = (len(roster.facts.label_names), roster.x.shape[1])
     return 0.01 * torch.tensor(randomness.normal(key, shape[0] * shape[1]), dtype=torch.float32).view(shape)
 
 
 def plain_fedavg(roster, seed, rounds=12, sigma=None):
     weights = start(randomness.bits(randomness.key(seed, "server"), 1)[0], roster)
-    shares = np.array(roster.sizes) / sum(roster.sizes)
+    shares = np.array(roster.facts.sizes) / sum(roster.facts.sizes)
     for call in range(rounds):
         step = torch.zeros_like(weights)
         for k, (x, y) in enumerate(
-            zip(roster.x.split(roster.sizes), roster.y.split(roster.sizes), strict=True)
+            zip(*(each.split(roster.facts.sizes) for each in toy.tensors(roster)), strict=True)
         ):
             orders = randomness.permutation(client_draws(seed, call, k, 2), len(y))
             change = plain_sgd(linear(weights), x, y, orders).weight.data - weights
@@ -94,10 +94,10 @@ def test_fedavg_and_dp_fedavg_in_one_batch_match_the_plain_loop(benchmark):
 
 @pytest.mark.parametrize("method", [local, centralized])
 def test_local_and_centralized_match_the_plain_loop(benchmark, method):
-    sizes = benchmark.sizes if method is local else (1224,)
+    sizes = benchmark.facts.sizes if method is local else (1224,)
     run = toy.fit(method, benchmark, seed=3)
     for k, (weights, x, y) in enumerate(
-        zip(run.models, benchmark.x.split(sizes), benchmark.y.split(sizes), strict=True)
+        zip(run.models, *(each.split(sizes) for each in toy.tensors(benchmark)), strict=True)
     ):
         first, *rest = client_draws(3, 0, k, 25)
         orders = randomness.permutation(rest, len(y))
@@ -120,8 +120,8 @@ def test_a_run_does_not_depend_on_its_company_or_on_block_size(monkeypatch):
         for s in (0.1, 2.0)
     ]
     alone = [toy.model(dp_fedavg, on, seed, **params) for on, seed, params in grid]
-    for budget in (vmapping.BLOCK_ELEMENTS, 1):
-        monkeypatch.setattr(vmapping, "BLOCK_ELEMENTS", budget)
+    for budget in (batched.BLOCK_ELEMENTS, 1):
+        monkeypatch.setattr(batched, "BLOCK_ELEMENTS", budget)
         runs = [Run(dp_fedavg, params, on, seed) for on, seed, params in grid]
         scheduler.execute([Run(local, {}, rosters[0], 0), *runs[::-1]])
         for run, expected in zip(runs, alone, strict=True):
@@ -143,7 +143,7 @@ def test_proximal_term_and_correction_are_the_gradient_of_their_penalty(wrap):
         return 0.15 * (module.weight - weights).square().sum() + (correction * module.weight).sum()
 
     orders = randomness.permutation(client_draws(0, 0, 0, 2), 50)
-    expected = plain_sgd(linear(weights), roster.x, roster.y, orders, penalty=penalty).weight
+    expected = plain_sgd(linear(weights), *toy.tensors(roster), orders, penalty=penalty).weight
     close(toy.model(lambda fed: fed.mean(wrap(train), weights, correction), roster), expected)
     close(
         toy.model(lambda fed: fed.mean(wrap(train), linear(weights), {"weight": correction}), roster).weight,
@@ -177,7 +177,7 @@ def test_a_network_with_buffers_and_frozen_layers_matches_the_plain_loop(wrap):
                 randomness.permutation(client_draws(run.seed, 0, k, 2), 40),
                 lr=0.1,
             ).state_dict()
-            for k, (x, y) in enumerate(zip(roster.x.split(40), roster.y.split(40), strict=True))
+            for k, (x, y) in enumerate(zip(*(each.split(40) for each in toy.tensors(roster)), strict=True))
         ]
         for name, value in run.models[0].state_dict().items():
             close(value.float(), (states[0][name] + states[1][name]) / 2)
@@ -218,15 +218,19 @@ def test_ordinary_randomness_repeats_differs_by_client_and_leaves_the_callers_al
 
 
 @pytest.mark.parametrize("draw", [np.random.rand, random.random, lambda: torch.rand(1)])
-def test_global_randomness_under_batching_is_refused(draw):
-    with pytest.raises(rfb.MethodError, match="random"):
-        toy.fit(lambda fed: fed.mean(rfb.batched(lambda client: client.x.sum() + draw())))
+def test_global_randomness_gives_the_same_numbers_under_batching(draw):
+    def send(client):
+        return 0 * client.x.sum() + draw()
+
+    looped = toy.model(lambda fed: fed.gather(toy.plain(send)))
+    assert toy.model(lambda fed: fed.gather(rfb.batched(send))) == looped
+    assert len(set(map(float, looped))) == 6
 
 
 @pytest.mark.parametrize("wrap", [rfb.batched, toy.plain])
 def test_changes_in_place_stay_with_the_client(wrap):
     roster, weights = toy.roster(), torch.zeros(3)
-    x = roster.x.clone()
+    x = roster.x.copy()
 
     def vandal(client, weights):
         client.x.zero_()
@@ -234,7 +238,7 @@ def test_changes_in_place_stay_with_the_client(wrap):
 
     assert toy.model(lambda fed: fed.mean(wrap(vandal), weights), roster).tolist() == pytest.approx([1] * 3)
     assert not weights.any()
-    assert torch.equal(roster.x, x)
+    assert np.array_equal(roster.x, x)
 
 
 def test_clients_have_gradients_even_if_the_server_has_none():

@@ -17,11 +17,10 @@ from rca_fab_bench.results.scoring import score
 
 REPOSITORY_BOARD = Path(__file__).parents[1] / "leaderboard"
 LEAKY = b"""
-import rca_fab_bench as rfb
-STASH = []
+import torch
 def leaky(fed):
-    fed.mean(lambda client: STASH.append(client.one_hot.T @ client.x) or 0.0)
-    return sum(STASH)
+    fed.mean(lambda client: setattr(torch, "stash", client.one_hot.T @ client.x) or 0.0)
+    return vars(torch).pop("stash")
 """
 
 
@@ -202,7 +201,7 @@ def test_damaged_files_and_a_leak_fail_without_hiding_the_rest(board, tmp_path, 
 
 
 def test_a_source_must_do_what_the_built_in_that_it_names_does(board, tmp_path):
-    honest = built_in("centralized").content
+    honest = built_in("centralized").files.main
     for name, content in [
         ("commented", honest + b"# a comment\n"),
         ("tuned", honest.replace(b"= 24", b"= 2")),

@@ -66,7 +66,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
-    from rca_fab_bench.reports.comparison.report import EPSILONS, FILES, compare
+    from rca_fab_bench.verbs.compare import EPSILONS, FILES, compare
 
     # With torch's large matrices in huge pages, far less time goes on page faults.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")

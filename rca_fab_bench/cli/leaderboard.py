@@ -13,6 +13,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
-    from rca_fab_bench.reports.leaderboard.overview import leaderboard
+    from rca_fab_bench.verbs.leaderboard import leaderboard
 
     leaderboard(args.leaderboard, as_json=args.json)

@@ -52,7 +52,9 @@ def add_budget(parser: argparse.ArgumentParser, required: bool) -> None:
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--device", default="cpu", help="the torch device to train on (default: %(default)s)")
+    parser.add_argument(
+        "--device", default="auto", help="the torch device (default: a GPU, if any, for large models)"
+    )
 
 
 def add_workers(parser: argparse.ArgumentParser) -> None:

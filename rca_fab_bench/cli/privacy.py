@@ -1,7 +1,6 @@
 """`rca-fab-bench privacy`."""
 
 import argparse
-import decimal
 import json
 
 import rca_fab_bench
@@ -17,6 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
+    from rca_fab_bench.results.model import rounded_up
+
     plan = rca_fab_bench.plan_privacy(
         noise_multiplier=args.noise_multiplier,
         epsilon=args.epsilon,
@@ -29,9 +30,8 @@ def main(args: argparse.Namespace) -> None:
     elif plan["epsilon"] is None:
         print("Without noise there is no privacy guarantee.")
     else:
-        # Rounded up, so that the printed value meets the target too.
-        noise = decimal.Context(6, decimal.ROUND_UP).create_decimal(repr(plan["noise_multiplier"]))
-        print(f"noise multiplier   {float(noise):g}, for {args.rounds} release{'s' * (args.rounds > 1)}")
+        noise = rounded_up(plan["noise_multiplier"])
+        print(f"noise multiplier   {noise:g}, for {args.rounds} release{'s' * (args.rounds > 1)}")
         print(f"ε                  {plan['epsilon']:.6g} at δ = {args.delta:g}")
         if plan["epsilon_rdp"] is not None:
             print(f"ε by Rényi DP      {plan['epsilon_rdp']:.6g} (the paper's looser bound)")

@@ -16,6 +16,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--test", action="append", default=[], metavar="FILE", help="also score on these records"
     )
+    parser.add_argument(
+        "--max-epsilon",
+        type=float,
+        metavar="E",
+        help="refuse a method that would spend more privacy than this",
+    )
+    parser.add_argument(
+        "--runtime",
+        choices=["batched", "loop"],
+        default="batched",
+        help="loop ignores @batched (default: batched)",
+    )
     options.add_device(parser)
     options.add_json(parser)
 
@@ -36,5 +48,7 @@ def main(args: argparse.Namespace) -> None:
             draws=args.draws,
             tests=args.test,
             device=args.device,
+            max_epsilon=args.max_epsilon,
+            runtime=args.runtime,
         )
     print(result.to_json() if args.json else describe(result))

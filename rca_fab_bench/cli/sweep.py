@@ -40,8 +40,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
-    from rca_fab_bench.reports.sweep.report import PLOT_FILE, TABLE_FILE, sweep
     from rca_fab_bench.reports.sweep.table import records, summary
+    from rca_fab_bench.verbs.sweep import PLOT_FILE, TABLE_FILE, sweep
 
     axes: dict[str, Any] = {
         axis: _values(",".join(given)) for axis in _AXES if (given := getattr(args, axis))

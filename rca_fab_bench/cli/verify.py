@@ -25,8 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     from rca_fab_bench.harness.entries.discrepancies import TOLERANCE
-    from rca_fab_bench.harness.entries.verification import Verdict
     from rca_fab_bench.reports.text_table import printable
+    from rca_fab_bench.verbs.verify import Verdict
 
     output = sys.stderr if args.json else sys.stdout
 

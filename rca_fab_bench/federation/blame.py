@@ -18,9 +18,8 @@ class LocatedError(MethodError):
 
 def _locate(error: BaseException, function: Callable[..., Any], hint: str) -> LocatedError:
     """`error`, placed at the last line it passed in `function`'s file, or else at `function` itself."""
-    if not isinstance(error, RuntimeError):  # What vmap refuses is a RuntimeError. A typo needs no hint.
-        hint = ""
-    what = str(error) if isinstance(error, BenchError) else f"{type(error).__name__}: {error}{hint}"
+    what = str(error) if isinstance(error, BenchError) else f"{type(error).__name__}: {error}"
+    what += hint
     code = _code(function)
     if code is None:
         return LocatedError(f"in {function!r}: {what}")
@@ -35,14 +34,14 @@ def _locate(error: BaseException, function: Callable[..., Any], hint: str) -> Lo
 
 
 @contextmanager
-def blaming(function: Callable[..., Any], hint: str = "") -> Iterator[None]:
-    """Turn whatever the block raises into an error that points into `function`'s file."""
+def blaming(function: Callable[..., Any], hint: Callable[[], str] = str) -> Iterator[None]:
+    """Turn whatever the block raises into an error that points into `function`'s file, and ends in `hint()`."""
     try:
         yield
     except LocatedError:
         raise
     except (Exception, SystemExit) as error:
-        raise _locate(error, function, hint) from error
+        raise _locate(error, function, hint()) from error
 
 
 def _code(function: Any) -> CodeType | None:

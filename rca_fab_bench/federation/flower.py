@@ -9,11 +9,9 @@ from typing import Any
 
 import torch
 from numpy.typing import NDArray
-from torch import nn
 
 from rca_fab_bench.errors import MethodError, import_extra
-from rca_fab_bench.federation.messages import flatten, unflatten
-from rca_fab_bench.federation.networks import Architecture
+from rca_fab_bench.federation.parcels import pack
 from rca_fab_bench.federation.server import ClientFunction, Federation
 from rca_fab_bench.federation.training import Model
 
@@ -46,7 +44,7 @@ def run_flower(
             (_arrays(each), {key: float(value) for key, value in metrics.items()}) for each, metrics in pairs
         ]
 
-    names = Architecture(model).names if isinstance(model, nn.Module) else ["weights"]
+    names = list(map(str, range(len(_arrays(model)))))
     play = _message_rounds if hasattr(strategy, "aggregate_train") else _classic_rounds
     return _like(
         model, play(strategy, exchange, dict(zip(names, _arrays(model), strict=True)), fed.sizes, rounds)
@@ -54,16 +52,13 @@ def run_flower(
 
 
 def _arrays(model: Any) -> Arrays:
-    tensors: list[Any] = []
-    flatten(model, tensors)
-    return [tensor.cpu().numpy().copy() for tensor in tensors]
+    return [tensor.detach().cpu().numpy().copy() for tensor in pack(model).arrays]
 
 
 def _like(model: Any, arrays: Arrays) -> Any:
     """A copy of `model` that holds `arrays`."""
-    tensors: list[Any] = []
-    layout = flatten(model, tensors)
-    return unflatten(layout, (torch.tensor(new).to(old) for new, old in zip(arrays, tensors, strict=True)))
+    parcel = pack(model)
+    return parcel.unpack(torch.tensor(new).to(old) for new, old in zip(arrays, parcel.arrays, strict=True))[0]
 
 
 def _silence_flower() -> None:

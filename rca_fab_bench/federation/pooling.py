@@ -1,42 +1,109 @@
-"""Noticing records that were sent as a message, which pools them as surely as `Federation.pooled` does."""
+"""Finding records in what a parcel contains. Sending them pools them as surely as `Federation.pooled` does."""
 
-from rca_fab_bench.federation.batch import Batch, Block
-from rca_fab_bench.federation.messages import Layout, nodes
+import functools
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-# In a smaller client, an axis of the client's size is more likely a coincidence.
-FEWEST_RECORDS = 17
-# Enough of a client's texts to look for, spread over its records, to notice a bulk upload cheaply.
-TEXTS_SOUGHT = 256
-# A shorter text, such as "n/a", could be in a message by chance.
+import torch
+from torch import Tensor
+
+from rca_fab_bench.federation.arrays import as_tensor
+from rca_fab_bench.federation.parcels import Parcel
+from rca_fab_bench.privacy.clipping import Outer
+
+# Enough of a client's texts or a message's rows to look at, to notice a bulk upload cheaply.
+SOUGHT = 256
+# A shorter text, such as "no fault", could be in a message by chance.
 FEWEST_TEXT_BYTES = 16
+SKETCH_WIDTH = 8
+
+_NOT_LETTERS = re.compile(r"[\W_]+")
 
 
-def holds_records(batch: Batch, block: Block) -> bool:
-    """Whether the clients' messages have a row for each record, or quote a record's text."""
-    roster, client = batch.roster(), int(block.units[0])
-    size = roster.sizes[client]
-    if size >= FEWEST_RECORDS and size in _lengths(block.layout, vectors=False):
-        width = roster.x.shape[1]
-        triangle = width * (width + 1) // 2  # of a Gram matrix
-        explained = {width, triangle, len(roster.label_names), *_lengths(batch.call.layout, vectors=True)}
-        if size not in explained and all(value != size for *_, value in batch.call.settings):
-            return True
-    blobs = [
-        detail if kind == "pickle" else str(detail).encode() if kind == "dict" else str(detail[1]).encode()
-        for kind, detail, *_ in nodes(block.layout)
-        if kind in ("pickle", "dict", "constant")
-    ]
-    sent, start = b"\0".join(blobs), roster.starts[client]
-    texts = map(str.encode, roster.texts[start : start + size : 1 + size // TEXTS_SOUGHT]) if sent else ()
-    return any(len(text) >= FEWEST_TEXT_BYTES and text in sent for text in texts)
+def quotes(parcel: Parcel, texts: Sequence[str]) -> bool:
+    """Whether it holds one of `texts`, whatever its letter case, spacing and punctuation, or most of them in pieces."""
+    strings = [each for each in parcel.shared() if isinstance(each, str | bytes)]
+    strings += [as_tensor(each).cpu().numpy().tobytes() for each in parcel.arrays if _is_bytes(each)]
+    pieces = [_letters(each if isinstance(each, str) else each.decode(errors="ignore")) for each in strings]
+    joined, apart = "".join(pieces), " ".join(pieces)
+    if len(joined.encode()) < FEWEST_TEXT_BYTES:
+        return False
+    sought = _sought(tuple(texts[:: 1 + len(texts) // SOUGHT]))
+    found = [text for text in sought if text in joined]
+    # A list of the words that a client has met begins with its first text, so pieces must add up to many.
+    return any(text in apart for text in found) or len(found) > max(2, len(sought) / 2)
 
 
-def _lengths(layout: Layout, vectors: bool) -> set[int]:
-    """The sizes of all axes and containers. A vector holds no rows: its length may be the k of a top-k update."""
-    lengths: set[int] = set()
-    for kind, detail, *children in nodes(layout):
-        if kind not in ("tensor", "array"):
-            lengths.add(len(children))
-        elif vectors or len(detail) > 1:
-            lengths.update(detail)
-    return lengths
+def holds_rows(parcel: Parcel, x: Any, classes: int) -> bool:
+    """Whether it holds rows of the features `x`, in any order, layout and precision.
+
+    It takes more than `classes` of them, because the centroid of a class with one record is that record.
+    """
+    matrices = list(matrices_in(parcel, x.shape[1], classes))
+    if sum(map(len, matrices)) <= classes:
+        return False
+    own, sent = _sketch(as_tensor(x), x.shape[1]), torch.cat([_sketch(each, x.shape[1]) for each in matrices])
+    lengths, sent_lengths = own.norm(dim=1), sent.norm(dim=1)
+    own, lengths = own[lengths > 0], lengths[lengths > 0]
+    if not len(own):
+        return False
+    sent = sent[(sent_lengths > 0.99 * lengths.min()) & (sent_lengths < 1.01 * lengths.max())][:SOUGHT]
+    distances, nearest = (torch.cdist(sent, own) / lengths).min(1)
+    return len(nearest[distances < 0.01].unique()) > classes
+
+
+def matrices_in(parcel: Parcel, width: int, classes: int) -> Iterator[Tensor]:
+    """Its arrays, wherever they can be read as rows of features: without the intercept, or with labels after it."""
+    for array in parcel.arrays:
+        if isinstance(array, Outer) or not array.ndim:
+            continue
+        fits = [axis for axis in (-1, -2)[: array.ndim] if -1 <= array.shape[axis] - width <= classes]
+        flat = [each for each in (width, width - 1) if array.ndim == 1 and each and not array.shape[0] % each]
+        if (fits or flat) and (tensor := as_tensor(array)).numel():
+            if not tensor.is_sparse:
+                yield from (tensor.movedim(axis, -1).reshape(-1, tensor.shape[axis]) for axis in fits)
+                yield from (tensor.reshape(-1, each) for each in flat if not fits)
+            elif tensor.ndim == 2 and not tensor.dense_dim():
+                yield from (tensor if axis == -1 else tensor.T for axis in fits)
+
+
+def row_counts(parcel: Parcel) -> Counter[int]:
+    """The lengths of its containers, of its matrices' axes, and of like matrices laid end to end."""
+    counts: Counter[int] = Counter()
+    stacked: Counter[tuple[int, ...]] = Counter()
+    for kind, *details in parcel.form:
+        if kind in ("sequence", "dict"):
+            counts[details[-1]] += 1
+        elif kind == "array" and len(shape := details[1]) > 1:
+            counts.update(shape)
+            stacked[shape[1:]] += shape[0]
+    return counts + Counter(stacked.values())
+
+
+def _is_bytes(array: Any) -> bool:
+    return str(getattr(array, "dtype", "")).endswith(("uint8", ".int8")) and not getattr(
+        array, "is_sparse", False
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _sought(texts: tuple[str, ...]) -> list[str]:
+    return [text for text in map(_letters, texts) if len(text.encode()) >= FEWEST_TEXT_BYTES]
+
+
+def _letters(text: str) -> str:
+    return _NOT_LETTERS.sub("", text.casefold())
+
+
+def _sketch(rows: Tensor, width: int) -> Tensor:
+    """A few fixed projections of each row's first `width` − 1 columns, which tell rows apart as well as all do."""
+    return rows.cpu().float() @ _directions(rows.shape[1], width)
+
+
+@functools.lru_cache(maxsize=4)
+def _directions(columns: int, width: int) -> Tensor:
+    directions = torch.zeros(columns, SKETCH_WIDTH)
+    directions[: width - 1].normal_(generator=torch.Generator().manual_seed(0))
+    return directions

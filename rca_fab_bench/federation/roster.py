@@ -1,8 +1,8 @@
-"""The clients' records, as only the harness sees them."""
+"""The clients' records, as only the harness sees them, and the facts about them that everyone knows."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -10,37 +10,61 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rca_fab_bench.features.registry import Featurizer
-from rca_fab_bench.records.task import Task
+from rca_fab_bench.federation.arrays import as_tensor
+from rca_fab_bench.tasks.task import Task
+
+
+@dataclass(frozen=True, eq=False)
+class Facts:
+    """What is public: the labels, the clients' names and sizes, and the features."""
+
+    label_names: tuple[str, ...]
+    names: tuple[str, ...]
+    sizes: tuple[int, ...]
+    featurizer: Featurizer
+    n_features: int
+    device: torch.device
+
+    def tensor(self, features: Any) -> Tensor:
+        """A featurizer's rows, as a method sees them."""
+        return as_tensor(features).to(self.device)
 
 
 @dataclass(frozen=True, eq=False)
 class Roster:
-    """Training records client by client, with their features `x` [records, features] and labels `y` [records]."""
+    """Training records client by client. `x` [records, features] is a NumPy or SciPy array, and `y` [records]."""
 
+    facts: Facts
     texts: list[str]
-    x: Tensor
-    y: Tensor
-    sizes: tuple[int, ...]
-    label_names: tuple[str, ...]
-    featurizer: Featurizer
+    x: Any
+    y: NDArray[np.int64]
 
     @classmethod
     def of(cls, task: Task, featurizer: Featurizer, device: str = "cpu") -> Self:
-        x = torch.from_numpy(featurizer(task.texts)).to(device)
-        y = torch.tensor(task.labels, device=device)
-        return cls(task.texts, x, y, tuple(task.sizes), task.label_names, featurizer)
+        x, sizes = featurizer(task.texts), tuple(task.sizes)
+        facts = Facts(task.label_names, task.site_names, sizes, featurizer, x.shape[1], torch.device(device))
+        return cls(facts, task.texts, x, task.labels)
 
     @cached_property
     def starts(self) -> NDArray[np.int64]:
-        """The row of each client's first record."""
-        return np.cumsum((0, *self.sizes[:-1]))
+        """The row of each client's first record, and then the number of records."""
+        return np.cumsum((0, *self.facts.sizes))
+
+    def rows(self, site: int) -> slice:
+        return slice(*self.starts[site : site + 2].tolist())
 
     @cached_property
-    def pooled(self) -> Self:
-        """The same records held by one client."""
-        return replace(self, sizes=(len(self.texts),))
+    def text_bytes(self) -> list[int]:
+        """What pooling costs each client: the UTF-8 size of its texts (the paper's section 2.5)."""
+        sites = range(len(self.facts.sizes))
+        return [len("".join(self.texts[self.rows(site)]).encode(errors="replace")) for site in sites]
 
-    @cached_property
-    def text_bytes(self) -> int:
-        """What pooling costs: the UTF-8 size of the texts (the paper's section 2.5)."""
-        return len("".join(self.texts).encode())
+    def pooled(self, sites: range | tuple[int, ...]) -> Self:
+        """The records of `sites`, held by one client."""
+        rows: Any = slice(None)
+        texts = self.texts
+        if len(sites) < len(self.facts.sizes):
+            rows = np.r_[tuple(map(self.rows, sites))]
+            texts = [texts[row] for row in rows]
+        facts = replace(self.facts, names=("pool",), sizes=(len(texts),))
+        return type(self)(facts, texts, self.x[rows], self.y[rows])

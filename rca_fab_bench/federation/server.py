@@ -1,23 +1,24 @@
 """What server code sees: the public facts about the roster, and the ways to ask it for a release."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-import numpy as np
-import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rca_fab_bench import randomness
-from rca_fab_bench.errors import MethodError
-from rca_fab_bench.federation.messages import Layout, flatten
-from rca_fab_bench.federation.roster import Roster
+from rca_fab_bench.errors import MethodError, real_number, whole_number
+from rca_fab_bench.federation.own_code import OwnCode
+from rca_fab_bench.federation.parcels import Parcel, pack
+from rca_fab_bench.federation.roster import Facts
 from rca_fab_bench.federation.views import Party
 from rca_fab_bench.privacy.accounting import Gaussian, NoiseSite, Unit
-from rca_fab_bench.privacy.mechanism import AdaptiveClip, noise_std, unit_weights
+from rca_fab_bench.privacy.clipping import AdaptiveClip
+from rca_fab_bench.privacy.release import Release
 
 Kind = Literal["mean", "gather", "pooled", "local"]
+Sites = range | tuple[int, ...]
 ClientFunction = Callable[..., Any]
 
 _SETTING = (int, float, str, type(None))
@@ -25,48 +26,116 @@ _SETTING = (int, float, str, type(None))
 
 @dataclass(slots=True)
 class Call:
-    """One request from the server: the function that clients run, what they are sent, and what is released.
+    """One request from the server, as data: who runs which function on what, and what is released.
 
-    `layout` and `tensors` hold the broadcast as (args, kwargs), less `settings`: the keyword arguments
-    that are plain numbers or strings, which belong to the protocol and cost no bytes.
+    `parcel` holds the broadcast as (args, kwargs), then the function with all that it reaches, then the values of
+    `settings`: the keyword arguments that are plain numbers or strings. A mean weights its `sites` by `shares`.
     """
 
     kind: Kind
     function: ClientFunction
-    layout: Layout
-    tensors: list[Tensor]
-    settings: tuple[tuple[str, type, Any], ...]
-    client_weights: tuple[float, ...] | None = None
-    mechanism: Gaussian | None = None
-    clip: float = math.inf
-    quantile_share: float = 0.0
+    parcel: Parcel
+    settings: tuple[str, ...]
+    sites: Sites
+    shares: tuple[float, ...] = ()
+    release: Release | None = None
+    muted: bool = False  # A client's error is passed over.
 
     @property
-    def batched(self) -> bool:
-        return getattr(self.function, "batched", False)
+    def per_record(self) -> bool:
+        return self.release is not None and self.release.gaussian.unit == "record"
+
+    @property
+    def sampled(self) -> bool:
+        return self.release is not None and self.release.gaussian.sampled
+
+    @property
+    def noised(self) -> bool:
+        return self.release is not None and self.release.gaussian.noise_multiplier > 0
 
 
+@dataclass(frozen=True)
 class LocalModels:
-    """One model at each client. The server cannot look inside; it can return them to be scored."""
+    """Stands for the model that each client keeps from one call. Return it to have those scored."""
 
-    def __init__(self, models: list[Any]) -> None:
-        self._models = models
+    call: int
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A model on its way to be scored."""
+
+    model: Any
+
+
+@dataclass(frozen=True)
+class Link:
+    """The server's way out: `ask` takes a call or a checkpoint. `public` has the digests of what every site has."""
+
+    ask: Callable[[Call | Checkpoint], Any]
+    code: OwnCode
+    public: set[Hashable]
 
 
 class Federation(Party):
     """The server's handle on the clients. Every call runs `function(client, *broadcast, **settings)`."""
 
-    def __init__(self, roster: Roster, seed: int, ask: Callable[[Call], Any]) -> None:
-        keys = np.array([randomness.key(seed, "server")], np.uint64)
-        super().__init__(roster.label_names, roster.x.shape[1], roster.x.device, keys)
-        self.sizes = roster.sizes
-        self.n_clients = len(roster.sizes)
-        self._featurizer = roster.featurizer
-        self._ask = ask
+    def __init__(self, facts: Facts, seed: int, link: Link) -> None:
+        super().__init__(facts, [randomness.key(seed, "server")])
+        self.clients: Sites = range(len(facts.sizes))
+        self._link = link
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A client function that mentions `fed` gets the public facts, and no way to the other clients."""
+        return {name: value for name, value in vars(self).items() if name != "_link"}
+
+    @property
+    def n_clients(self) -> int:
+        return len(self.clients)
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return self._of_clients(self._facts.sizes)
+
+    @property
+    def client_names(self) -> tuple[str, ...]:
+        return self._of_clients(self._facts.names)
+
+    def select(self, clients: Iterable[int | str]) -> Self:
+        """The federation of these clients alone, by name or by place in the whole roster. Only they take part."""
+        names = self._facts.names
+        places = tuple(
+            names.index(each)
+            if each in names
+            else whole_number("A client that is not named", each, 0, len(names) - 1)
+            for each in clients
+        )
+        if not places or len(set(places)) < len(places):
+            raise MethodError(f"select needs one or more different clients, not {list(places)}")
+        selection = object.__new__(type(self))
+        vars(selection).update(vars(self), clients=places)
+        return selection
+
+    def sample(self, count: int) -> Self:
+        """`select` for `count` clients drawn at random. The server knows which, so privacy gains nothing from that."""
+        order = self._draw(randomness.permutation, 1, self.n_clients)[0].tolist()
+        chosen = order[: whole_number("The number of clients to sample", count, 1, self.n_clients)]
+        return self.select(sorted(self.clients[place] for place in chosen))
 
     def featurize(self, texts: Sequence[str]) -> Tensor:
         """The run's features [texts, features] of public texts, such as class descriptions."""
-        return torch.from_numpy(self._featurizer(list(texts))).to(self.device)
+        return self._facts.tensor(self._facts.featurizer(list(texts)))
+
+    def pretrained(self) -> nn.Module:
+        """The frozen `transformers` model of the run's features. Sites can download a pinned one, so it is free."""
+        network = self._facts.featurizer.network().to(self.device)
+        if self._facts.featurizer.pinned:
+            self._link.public.update(digest for digest, _ in pack(network).lasting)
+        return network
+
+    def checkpoint(self, model: Any) -> None:
+        """Have a copy of `model` scored, as a point of the result's learning curve. Nothing comes back."""
+        self._link.ask(Checkpoint(pack(None, [model], self._link.code, lenient=True).unpack()[1]))
 
     def mean(
         self,
@@ -77,7 +146,7 @@ class Federation(Party):
         **settings: Any,
     ) -> Any:
         """The mean of the clients' messages, weighted by their sizes unless `client_weights` is given."""
-        return self._ask(self._call("mean", function, broadcast, settings, client_weights))
+        return self._ask("mean", function, broadcast, settings, *self._weighted(client_weights))
 
     def private_mean(
         self,
@@ -99,31 +168,28 @@ class Federation(Party):
         sample of the units. `nonnegative` sets negative entries to 0, for √2 times less noise. With
         `noise_at="client"` each fab adds the noise for its own units, so that the server need not be trusted.
         """
-        call = self._call("mean", function, broadcast, settings, client_weights)
-        call.mechanism = Gaussian(
-            float(noise_multiplier), unit, float(sample_rate), bool(nonnegative), noise_at
+        gaussian = Gaussian(noise_multiplier, unit, sample_rate, bool(nonnegative), noise_at)
+        sites, shares = self._weighted(client_weights)
+        reply = self._ask(
+            "mean", function, broadcast, settings, sites, shares, self._release(gaussian, clip, sites, shares)
         )
-        call.clip = float(clip.value if isinstance(clip, AdaptiveClip) else clip)
-        if not 1e-12 <= call.clip <= 1e12:
-            raise MethodError(f"clip must be between 1e-12 and 1e12, not {call.clip}")
         if not isinstance(clip, AdaptiveClip):
-            return self._ask(call)
-        call.quantile_share = clip.share
-        mean, unclipped_fraction = self._ask(call)
+            return reply
+        mean, unclipped_fraction = reply
         clip.update(unclipped_fraction)
         return mean
 
     def gather(self, function: ClientFunction, /, *broadcast: Any, **settings: Any) -> list[Any]:
-        """Each client's own message, in roster order."""
-        return self._ask(self._call("gather", function, broadcast, settings))
+        """Each client's own message, in the order of `clients`."""
+        return self._ask("gather", function, broadcast, settings, self.clients)
 
     def pooled(self, function: ClientFunction, /, *broadcast: Any, **settings: Any) -> Any:
         """What `function` returns for one client that holds every record. The run is then centralized."""
-        return self._ask(self._call("pooled", function, broadcast, settings))[0]
+        return self._ask("pooled", function, broadcast, settings, self.clients)
 
     def local(self, function: ClientFunction, /, *broadcast: Any, **settings: Any) -> LocalModels:
         """The model that `function` returns at each client. Nothing is sent back."""
-        return LocalModels(self._ask(self._call("local", function, broadcast, settings)))
+        return self._ask("local", function, broadcast, settings, self.clients)
 
     def noise_std(
         self,
@@ -134,31 +200,52 @@ class Federation(Party):
         **mechanism: Any,
     ) -> float:
         """The noise per coordinate of the next `private_mean` with these arguments."""
-        gaussian = Gaussian(noise_multiplier, **mechanism)
-        weights = unit_weights(self.sizes, client_weights, gaussian.unit, gaussian.sample_rate)
-        value, count_share = (clip.value, clip.share) if isinstance(clip, AdaptiveClip) else (clip, 0)
-        return noise_std(gaussian, float(value), weights) / math.sqrt(1 - count_share)
+        return self._release(
+            Gaussian(noise_multiplier, **mechanism), clip, *self._weighted(client_weights)
+        ).noise_std
 
-    def _call(
-        self,
-        kind: Kind,
-        function: ClientFunction,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        client_weights: Sequence[float] | None = None,
-    ) -> Call:
+    def _of_clients(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
+        return values if isinstance(self.clients, range) else tuple(values[site] for site in self.clients)
+
+    def _weighted(self, client_weights: Sequence[float] | None) -> tuple[Sites, tuple[float, ...]]:
+        """The clients that take part in a mean, which those of weight 0 do not, and their shares in it."""
+        sites = self.clients
+        weights: Sequence[float] = self.sizes
+        if client_weights is not None:
+            weights = list(map(float, client_weights))
+            if len(weights) != len(sites) or min(weights) < 0 or not 0 < sum(weights) < math.inf:
+                raise MethodError(
+                    f"client_weights needs {len(sites)} finite weights, none negative, not all 0"
+                )
+            if 0 in weights:
+                sites = tuple(site for site, weight in zip(sites, weights, strict=True) if weight)
+        total = sum(weights)
+        return sites, tuple([weight / total for weight in weights if weight])
+
+    def _release(
+        self, gaussian: Gaussian, clip: float | AdaptiveClip, sites: Sites, shares: tuple[float, ...]
+    ) -> Release:
+        adaptive = clip if isinstance(clip, AdaptiveClip) else None
+        value = real_number("clip", adaptive.value if adaptive else clip)
+        if not 1e-12 <= value <= 1e12:
+            raise MethodError(f"clip must be between 1e-12 and 1e12, not {value}")
+        sizes = self.sizes if sites is self.clients else tuple(self._facts.sizes[site] for site in sites)
+        return Release(gaussian, value, sizes, shares, adaptive.share if adaptive else 0.0)
+
+    def _ask(
+        self, kind: Kind, function: ClientFunction, args: tuple[Any, ...], kwargs: dict[str, Any], *who: Any
+    ) -> Any:
         if not callable(function):
             raise MethodError(
                 f"the first argument is the function that clients run, not {type(function).__name__}"
             )
-        settings = tuple([(k, type(v), v) for k, v in kwargs.items() if isinstance(v, _SETTING)])
-        tensors: list[Tensor] = []
-        layout = flatten((args, {k: v for k, v in kwargs.items() if not isinstance(v, _SETTING)}), tensors)
-        call = Call(kind, function, layout, tensors, settings)
-        if client_weights is not None:
-            weights = call.client_weights = tuple(map(float, client_weights))
-            if len(weights) != self.n_clients or min(weights) < 0 or not 0 < sum(weights) < math.inf:
-                raise MethodError(
-                    f"client_weights needs {self.n_clients} finite weights, none negative, not all 0"
-                )
-        return call
+        if "_link" not in vars(self):
+            raise MethodError("only the server can make a call, and a client function cannot")
+        settings = {name: value for name, value in kwargs.items() if isinstance(value, _SETTING)}
+        broadcast = args, {name: value for name, value in kwargs.items() if name not in settings}
+        # Pooled records are at the server, which runs its own code on them.
+        pooled = kind == "pooled"
+        parcel = pack(
+            broadcast, (function, *settings.values()), self._link.code, sending=True, lenient=pooled
+        )
+        return self._link.ask(Call(kind, function, parcel, tuple(settings), *who))

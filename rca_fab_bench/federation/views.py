@@ -3,24 +3,24 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from rca_fab_bench import randomness
 from rca_fab_bench.errors import MethodError
+from rca_fab_bench.federation.arrays import row_picker
+from rca_fab_bench.federation.roster import Facts
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def batched(function: Function) -> Function:
-    """Let the harness run a client function for all clients, seeds and settings at once, with `torch.vmap`.
+    """Let the harness run a client function for many clients, seeds and settings at once, with `torch.vmap`.
 
-    The function must be pure torch code that does not branch on a tensor's value, and take its
-    randomness from the client. It gives the same results as without the decorator.
+    The results are those of the plain loop, which takes over wherever batching is impossible or would not pay.
     """
     function.batched = True  # type: ignore[attr-defined]
     return function
@@ -35,26 +35,32 @@ class Usage:
 
 
 class Party:
-    """What server and clients have in common: the task's public shape, and random numbers of their own.
+    """What server and clients have in common: the public facts, and random numbers of their own.
 
-    Under vmap one view stands for many parties: `keys` has a key for each, and `row` picks this one's draw.
+    `keys` names the random streams of some parties, and `row` picks this one's.
     """
 
-    def __init__(
-        self,
-        label_names: tuple[str, ...],
-        n_features: int,
-        device: torch.device,
-        keys: randomness.Keys,
-        row: int | Tensor = 0,
-    ) -> None:
-        self.label_names = label_names
-        self.n_classes = len(label_names)
-        self.n_features = n_features
-        self.device = device
+    def __init__(self, facts: Facts, keys: ArrayLike, row: int | Tensor = 0) -> None:
+        self._facts = facts
         self._keys = keys
         self._row = row
-        self._draws = 0
+        self._draws = [0]  # in a list, which the server's selections of clients share
+
+    @property
+    def label_names(self) -> tuple[str, ...]:
+        return self._facts.label_names
+
+    @property
+    def n_classes(self) -> int:
+        return len(self._facts.label_names)
+
+    @property
+    def n_features(self) -> int:
+        return self._facts.n_features
+
+    @property
+    def device(self) -> torch.device:
+        return self._facts.device
 
     def normal(self, *shape: int) -> Tensor:
         """Standard normal numbers."""
@@ -67,18 +73,18 @@ class Party:
     def _draw(
         self, sampler: Callable[[randomness.Keys, int], NDArray[Any]], draws: int, count: int
     ) -> Tensor:
-        keys = randomness.bits_at(self._keys[:, None], np.arange(self._draws, self._draws + draws))
-        self._draws += draws
+        keys = randomness.bits(self._keys, draws, self._draws[0])
+        self._draws[0] += draws
         return torch.from_numpy(sampler(keys, count)).to(self.device)[self._row]
 
 
 class Holder(Party):
-    """A party that holds data. `texts` is None under vmap, and `state` where the release allows none."""
+    """A party that holds data. It has no `state` where the release allows none."""
 
     def __init__(
         self,
-        label_names: tuple[str, ...],
-        keys: randomness.Keys,
+        facts: Facts,
+        keys: ArrayLike,
         row: int | Tensor,
         index: int | Tensor,
         x: Tensor,
@@ -87,10 +93,9 @@ class Holder(Party):
         state: dict[str, Any] | None,
         usage: Usage,
     ) -> None:
-        super().__init__(label_names, x.shape[-1], x.device, keys, row)
+        super().__init__(facts, keys, row)
         self.x = x
         self.y = y
-        self.under_vmap = texts is None
         self._index = index
         self._texts = texts
         self._state = state
@@ -103,7 +108,7 @@ class Holder(Party):
 
     def _read_texts(self) -> list[str]:
         if self._texts is None:
-            raise MethodError("a @batched function sees tensors only: remove the decorator to read text")
+            raise MethodError("texts cannot be batched")
         self._usage.read_text = True
         return self._texts
 
@@ -119,10 +124,17 @@ class Record(Holder):
 class Client(Holder):
     """One fab: features `x` [records, features], observed labels `y` [records], `texts` and its own `state`."""
 
+    # A runtime's own way to carry out `local_sgd`.
+    sgd: ClassVar[Callable[..., Any] | None] = None
+
     @property
     def index(self) -> int | Tensor:
         """This client's place in the roster."""
         return self._index
+
+    @property
+    def name(self) -> str:
+        return self._facts.names[self._index]
 
     @property
     def n_records(self) -> int:
@@ -136,7 +148,9 @@ class Client(Holder):
     def state(self) -> dict[str, Any]:
         """A dictionary that this client keeps from round to round."""
         if self._state is None:
-            raise MethodError("sampled clients are stateless: state would reveal when they took part")
+            raise MethodError(
+                "secretly sampled clients are stateless: state would reveal when they took part"
+            )
         return self._state
 
     def shuffles(self, epochs: int) -> Tensor:
@@ -146,6 +160,7 @@ class Client(Holder):
 
     def batches(self, size: int = 32, epochs: int = 1) -> Iterator[tuple[Tensor, Tensor]]:
         """Shuffled mini-batches of `x` and `y`, in the order that `local_sgd` would use."""
+        pick = row_picker(self.x)
         for order in self.shuffles(epochs):
             for rows in order.split(size):
-                yield self.x[rows], self.y[rows]
+                yield pick(rows), self.y[rows]

@@ -11,6 +11,7 @@ from rca_fab_bench.generator.configs import FABS, draw_parameters
 from rca_fab_bench.generator.dirichlet import dirichlet
 from rca_fab_bench.generator.narratives import TAGS, Indices, narrate, pick, pick_weighted
 from rca_fab_bench.generator.sources import LABELS, read_bank
+from rca_fab_bench.guard import refuse_in_a_method
 from rca_fab_bench.randomness import bits, bits_at, key, permutation, uniform
 
 CLIENT_ROWS = {"train": range(204), "validation": range(204, 240)}
@@ -56,6 +57,7 @@ def config_sha256(splits: Iterable[Split]) -> str:
 
 def draw_split(config: str, split: str) -> Split:
     """Any split of any config, from the generator."""
+    refuse_in_a_method()
     return draw_test(split) if split in TEST_BANKS else draw_clients(config, split)
 
 

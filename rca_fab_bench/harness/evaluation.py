@@ -14,40 +14,84 @@ import numpy as np
 import torch
 
 import rca_fab_bench
-from rca_fab_bench.federation.ledger import Ledger, Track
+from rca_fab_bench.federation.ledger import Ledger
 from rca_fab_bench.harness.guarantee import guarantee
-from rca_fab_bench.harness.trials import Experiment, Trial, train
-from rca_fab_bench.records.task import Task
-from rca_fab_bench.results.model import MAX_NAME_LENGTH, DatasetId, Privacy, Result
-from rca_fab_bench.results.scoring import SCORER_VERSION, score
+from rca_fab_bench.harness.trials import (
+    MOST_CLIENTS,
+    Experiment,
+    Trial,
+    accuracies,
+    featurized,
+    train,
+    with_random_labels,
+)
+from rca_fab_bench.results.model import MAX_NAME_LENGTH, CurvePoint, DatasetId, Privacy, Result
+from rca_fab_bench.results.scoring import SCORER_VERSION, score, spread
+from rca_fab_bench.tasks.paper import draw_parameters, load_task
+from rca_fab_bench.tasks.task import Task
 
-# Seeds could differ in what they release. The result takes the weakest claim of any.
-_WEAKEST_FIRST: tuple[Track, ...] = ("centralized", "federated", "record-dp", "client-dp", "local")
 _SYMBOLS = {"noise_multiplier": "σ", "epsilon": "ε"}
 
 
-def evaluate(experiments: Sequence[Experiment]) -> list[Result]:
-    """Train and score experiments together. Private ones are trained on random labels as well."""
-    trials = train(experiments)
-    return with_random_labels(experiments, list(map(summarize, experiments, trials)))
+def evaluate(
+    experiments: Sequence[Experiment],
+    trials: Sequence[Sequence[Trial]] | None = None,
+    draws: Sequence[int] = (),
+) -> list[Result]:
+    """The experiments' results, from their `trials` or from training them together.
+
+    Private ones are trained on random labels as well. Each is also trained on its number of `draws`, which are fresh
+    partitions, and its ε is the limit there.
+    """
+    draws = draws or [0] * len(experiments)
+    results = list(map(_summary, experiments, train(experiments) if trials is None else trials, draws))
+    private = [index for index, result in enumerate(results) if result.privacy]
+    blind = [
+        dataclasses.replace(_rerun(experiments[index]), disguise=with_random_labels) for index in private
+    ]
+    for index, experiment, found in zip(private, blind, train(blind), strict=True):
+        results[index] = msgspec.structs.replace(
+            results[index], random_labels=_mean_accuracies(experiment.task, found)
+        )
+    for count in set(draws) - {0}:
+        chosen = [index for index, each in enumerate(draws) if each == count]
+        limited = [_rerun(experiments[index], results[index].privacy) for index in chosen]
+        for index, scores in zip(chosen, _redraw(limited, count), strict=True):
+            spreads = {
+                test: spread(range(1, count + 1), [draw[test] for draw in scores]) for test in scores[0]
+            }
+            results[index] = msgspec.structs.replace(results[index], draws=spreads)
+    return results
 
 
-def summarize(experiment: Experiment, trials: Sequence[Trial]) -> Result:
-    """The result of one experiment's trials."""
+def weakest_guarantee(ledgers: Sequence[Ledger]) -> Privacy | None:
+    """The largest ε of any site in any ledger, at the weakest unit and with the most trust."""
+    if not Ledger.joined(ledgers).track.endswith("-dp"):
+        return None
+    found = list(
+        map(guarantee, dict.fromkeys(account for ledger in ledgers for account in ledger.accounts()))
+    )
+    return msgspec.structs.replace(
+        max(found, key=lambda privacy: privacy.epsilon),
+        unit="record" if any(privacy.unit == "record" for privacy in found) else "client",
+        trusted_server=any(privacy.trusted_server for privacy in found),
+    )
+
+
+def _summary(experiment: Experiment, trials: Sequence[Trial], draws: int) -> Result:
+    """Seeds may differ in what they release. The result has the weakest claim and the largest cost of any."""
     task, ledgers = experiment.task, [trial.ledger for trial in trials]
-    track = min((ledger.track for ledger in ledgers), key=_WEAKEST_FIRST.index)
+    joined, privacy = Ledger.joined(ledgers), weakest_guarantee(ledgers)
+    dearest = max(ledgers, key=lambda ledger: ledger.bytes)
     clipped = [
-        e.clipped_fraction
-        for ledger in ledgers
-        for e in ledger.exchanges[-1:]
-        if e.clipped_fraction is not None
+        e.clipped_fraction for each in ledgers for e in each.exchanges[-1:] if e.clipped_fraction is not None
     ]
     return Result(
-        name=default_name(experiment),
+        name=_default_name(experiment),
         method=experiment.method.name,
         params=experiment.params,
         dataset=DatasetId(config=task.config, version=task.version, sha256=task.sha256),
-        track=track,
+        track=joined.track,
         features="text" if any(trial.read_text for trial in trials) else experiment.featurizer.kind,
         featurizer=experiment.featurizer.name,
         seeds=[trial.seed for trial in trials],
@@ -57,52 +101,71 @@ def summarize(experiment: Experiment, trials: Sequence[Trial]) -> Result:
             )
             for name, test in task.tests.items()
         },
-        privacy=weakest_guarantee(ledgers) if track.endswith("-dp") else None,
-        communication_bytes=max(ledger.bytes for ledger in ledgers),
+        privacy=privacy,
+        server_saw=joined.server_saw,
+        communication_bytes=dearest.bytes,
+        bytes_down=dearest.bytes_down,
+        bytes_up=dearest.bytes_up,
         rounds=max(len(ledger.releases) for ledger in ledgers),
         passes=max(ledger.passes for ledger in ledgers),
+        curve=list(map(_mean_point, zip(*(trial.curve for trial in trials), strict=False))),
         scorer_version=SCORER_VERSION,
         versions=_versions(),
-        command=command(experiment),
-        diagnostics={"clipped_fraction": statistics.fmean(clipped)} if clipped else {},
+        command=_command(experiment, draws, privacy),
+        diagnostics=({"clipped_fraction": statistics.fmean(clipped)} if clipped else {})
+        | featurized(experiment).losses,
     )
 
 
-def weakest_guarantee(ledgers: Sequence[Ledger]) -> Privacy:
-    """The largest ε of any ledger, at the weakest unit and with the most trust."""
-    distinct = dict.fromkeys(tuple(ledger.mechanisms) for ledger in ledgers)
-    found = [guarantee(releases) for releases in distinct]
-    return msgspec.structs.replace(
-        max(found, key=lambda privacy: privacy.epsilon),
-        unit="record" if any(privacy.unit == "record" for privacy in found) else "client",
-        trusted_server=any(privacy.trusted_server for privacy in found),
+def _mean_point(points: Sequence[CurvePoint]) -> CurvePoint:
+    return CurvePoint(
+        rounds=max(point.rounds for point in points),
+        bytes=max(point.bytes for point in points),
+        accuracy={
+            test: statistics.fmean(point.accuracy[test] for point in points) for test in points[0].accuracy
+        },
     )
 
 
-def with_random_labels(experiments: Sequence[Experiment], results: Sequence[Result]) -> list[Result]:
-    """`results`, the private ones with the accuracy that their public prior gives without the fabs."""
-    private = {
-        index: dataclasses.replace(experiment, random_labels=True)
-        for index, (experiment, result) in enumerate(zip(experiments, results, strict=True))
-        if result.privacy
-    }
-    results = list(results)
-    for (index, experiment), trials in zip(private.items(), train(list(private.values())), strict=True):
-        results[index] = msgspec.structs.replace(
-            results[index], random_labels=accuracies(experiment.task, trials)
-        )
-    return results
+def _mean_accuracies(task: Task, trials: Sequence[Trial]) -> dict[str, float]:
+    each = [accuracies(task, trial.predictions) for trial in trials]
+    return {test: statistics.fmean(found[test] for found in each) for test in task.tests}
 
 
-def accuracies(task: Task, trials: Sequence[Trial]) -> dict[str, float]:
-    """The mean accuracy on each test set."""
-    return {
-        name: statistics.fmean(float((trial.predictions[name] == test.labels).mean()) for trial in trials)
-        for name, test in task.tests.items()
-    }
+def _rerun(experiment: Experiment, privacy: Privacy | None = None) -> Experiment:
+    return dataclasses.replace(experiment, keep=(), tap=None, max_epsilon=privacy.limit if privacy else None)
 
 
-def default_name(experiment: Experiment) -> str:
+def _redraw(experiments: Sequence[Experiment], draws: int) -> list[list[dict[str, float]]]:
+    """Each experiment's accuracies on partitions of its α and roster size, drawn with data seeds 1 to `draws`.
+
+    Each draw has training seeds of its own. With shared noise the draws would agree more than they should.
+    """
+    originals = dict.fromkeys(experiment.task for experiment in experiments)
+    # A few draws at a time: enough to batch well, without holding every draw's features.
+    step = max(1, MOST_CLIENTS // 100 // sum(len(task.sizes) for task in originals))
+    scores: list[list[dict[str, float]]] = [[] for _ in experiments]
+    for start in range(0, draws, step):
+        tasks = [
+            {task: _redrawn(task, draw + 1) for task in originals}
+            for draw in range(draws)[start : start + step]
+        ]
+        fresh = [
+            dataclasses.replace(e, task=drawn[e.task], seeds=[seed + draw * len(e.seeds) for seed in e.seeds])
+            for draw, drawn in enumerate(tasks, start)
+            for e in experiments
+        ]
+        for position, (experiment, trials) in enumerate(zip(fresh, train(fresh), strict=True)):
+            scores[position % len(experiments)].append(_mean_accuracies(experiment.task, trials))
+    return scores
+
+
+def _redrawn(task: Task, seed: int) -> Task:
+    alpha, clients, _ = draw_parameters(task.config)
+    return dataclasses.replace(load_task(alpha=alpha, clients=clients, seed=seed), tests=task.tests)
+
+
+def _default_name(experiment: Experiment) -> str:
     words = [
         experiment.method.name,
         *(f"{_SYMBOLS.get(k, k)}={_short(v)}" for k, v in experiment.params.items()),
@@ -112,8 +175,8 @@ def default_name(experiment: Experiment) -> str:
     return " ".join(words)[:MAX_NAME_LENGTH]
 
 
-def command(experiment: Experiment) -> str:
-    """The command that repeats an experiment."""
+def _command(experiment: Experiment, draws: int, privacy: Privacy | None) -> str:
+    """The command that repeats an experiment. It carries the ε that was spent, as a limit."""
     words = ["rca-fab-bench", "run", experiment.method.spec, "--config", experiment.task.config]
     if experiment.featurizer.name != "vocabulary":
         words += ["--features", experiment.featurizer.name]
@@ -121,6 +184,10 @@ def command(experiment: Experiment) -> str:
         words += ["--set", f"{name}={_setting(value)}"]
     if len(experiment.seeds) != 5:
         words += ["--seeds", str(len(experiment.seeds))]
+    if draws:
+        words += ["--draws", str(draws)]
+    if privacy:
+        words += ["--max-epsilon", f"{privacy.limit:g}"]
     return shlex.join(words)
 
 

@@ -1,13 +1,10 @@
 """Finding a method by name, file or module, and checking its parameters."""
 
 import functools
-import hashlib
 import importlib
 import inspect
-import linecache
 import os
 import sys
-import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib import metadata
@@ -15,10 +12,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from rca_fab_bench.errors import BenchError, MethodError
+from rca_fab_bench.errors import BenchError
+from rca_fab_bench.guard import running_a_method
+from rca_fab_bench.harness.method_files import MethodFiles
 
 ENTRY_POINT_GROUP = "rca_fab_bench.methods"
-MODULE_PREFIX = "rca_fab_bench_method_"
 SERVER_PARAMETER_NAMES = ("fed", "federation")
 
 
@@ -26,19 +24,25 @@ SERVER_PARAMETER_NAMES = ("fed", "federation")
 class Method:
     """A function `(federation, **params) -> model`. `spec` is how the command line would name it.
 
-    A method loaded from a file keeps that `source`, and travels to other processes as source.
+    A method loaded from `files`, where it is called `entry`, travels to other processes as those.
     """
 
     name: str
     function: Callable[..., Any]
     spec: str
-    source: bytes | None = None
+    files: MethodFiles | None = None
+    entry: str = ""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self.source is None:
+        if self.files is None:
             return Method, (self.name, self.function, self.spec)
-        filename, _, entry = self.spec.rpartition(":")
-        return from_source, (self.source, filename, entry)
+        return from_files, (self.files, self.entry)
+
+    @property
+    def home(self) -> str:
+        """The package that it comes from, which counts as its own code even if it is installed."""
+        package = str(getattr(self.function, "__module__", "")).partition(".")[0]
+        return "" if package in ("rca_fab_bench", "functools") else package
 
     @functools.cached_property
     def parameters(self) -> dict[str, inspect.Parameter]:
@@ -96,9 +100,9 @@ def find_method(method: MethodLike) -> Method:
     spec = os.fspath(method)
     place, colon, entry = spec.rpartition(":")
     if spec.lower().endswith(".py"):
-        return from_source(Path(spec).read_bytes(), spec)
+        return from_files(MethodFiles.read(spec))
     if place.lower().endswith(".py"):
-        return from_source(Path(place).read_bytes(), place, entry)
+        return from_files(MethodFiles.read(place), entry)
     if colon:
         return Method(entry, _entry(_import(place), entry, place), spec)
     if spec.lower() not in installed_methods():
@@ -121,35 +125,19 @@ def _installed(name: str) -> Method:
     return Method(name, installed_methods()[name].load(), name)
 
 
-def module_name(source: bytes) -> str:
-    """The name under which `from_source` runs a file."""
-    return MODULE_PREFIX + hashlib.sha256(source).hexdigest()[:16]
-
-
-def from_source(source: bytes, filename: str, entry: str | None = None) -> Method:
-    """Execute a method's file afresh, so that nothing is left over from an earlier run of it."""
-    module = ModuleType(module_name(source))
-    module.__file__ = filename
-    sys.modules[module.__name__] = module  # dataclasses and pickle look classes up there
-    lines = source.decode(errors="replace").splitlines(keepends=True)
-    linecache.cache[filename] = (len(source), None, lines, filename)
-    try:
-        exec(compile(source, filename, "exec"), vars(module))
-    except SyntaxError as error:
-        raise MethodError(f"{error.filename}:{error.lineno}: SyntaxError: {error.msg}") from error
-    except (Exception, SystemExit) as error:
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == filename]
-        place = f"{filename}:{frames[-1].lineno}" if frames else filename
-        raise MethodError(f"{place}: {type(error).__name__}: {error}") from error
-    entry = entry or _only_method(module, filename)
-    return Method(entry, _entry(module, entry, filename), f"{filename}:{entry}", source)
+def from_files(files: MethodFiles, entry: str | None = None) -> Method:
+    """Run a method's files, and take the function `entry` from them, or else their only method."""
+    module = files.load()
+    entry = entry or _only_method(module, files.filename)
+    return Method(entry, _entry(module, entry, files.filename), f"{files.filename}:{entry}", files, entry)
 
 
 def _import(name: str) -> ModuleType:
     path = sys.path
-    sys.path = [*path, os.getcwd()]  # An installed command does not look in the working directory by itself.
+    sys.path = [os.getcwd(), *path]  # An installed command does not look in the working directory by itself.
     try:
-        return importlib.import_module(name)
+        with running_a_method():
+            return importlib.import_module(name)
     except Exception as error:
         raise BenchError(f"Cannot import {name!r}: {type(error).__name__}: {error}") from error
     finally:

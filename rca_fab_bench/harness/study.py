@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
+from rca_fab_bench.errors import whole_number
 from rca_fab_bench.generator.checks import dataset_checks
-from rca_fab_bench.harness.evaluation import summarize, with_random_labels
-from rca_fab_bench.harness.running import prepare, redraw, with_draws
-from rca_fab_bench.harness.trials import Experiment, Trial, train
-from rca_fab_bench.records.benchmark import load_split, load_task
-from rca_fab_bench.records.task import Task, TestSet
+from rca_fab_bench.harness.evaluation import evaluate
+from rca_fab_bench.harness.trials import MOST_SEEDS, Experiment, Trial, prepare, train
 from rca_fab_bench.results.model import Result
+from rca_fab_bench.tasks.paper import load_split, load_task
+from rca_fab_bench.tasks.task import Task, TestSet
 
 VALIDATION = "validation"
 NOISE_MULTIPLIERS = (0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0, 5.0)
@@ -49,14 +49,14 @@ def study_experiments() -> list[Experiment]:
 
 def run_study(draws: int = 0) -> Study:
     """Train and score the 65 runs, and rerun them on `draws` fresh partitions."""
-    experiments = study_experiments()
-    spreads = redraw(experiments, draws)
+    experiments, draws = study_experiments(), whole_number("draws", draws, 0, MOST_SEEDS)
     tasks = {task: _with_validation(task) for task in {experiment.task for experiment in experiments}}
     trials = train([replace(experiment, task=tasks[experiment.task]) for experiment in experiments])
-    results = with_random_labels(experiments, list(map(summarize, experiments, trials)))
     results = [
-        msgspec.structs.replace(with_draws(result, spread), name=name)
-        for result, spread, (name, *_) in zip(results, spreads, CONFIGURATIONS, strict=True)
+        msgspec.structs.replace(result, name=name)
+        for result, (name, *_) in zip(
+            evaluate(experiments, trials, [draws] * len(trials)), CONFIGURATIONS, strict=True
+        )
     ]
     return Study(experiments, trials, results, {**dataset_checks(), **run_checks(results, trials)})
 

@@ -1,38 +1,47 @@
 """Training methods and collecting their predictions, many runs at a time."""
 
 import dataclasses
+import functools
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from rca_fab_bench import randomness
-from rca_fab_bench.errors import BenchError, require_memory
+from rca_fab_bench.errors import BenchError, require_memory, whole_number
 from rca_fab_bench.features.registry import Featurizer, featurizer
 from rca_fab_bench.federation import models
 from rca_fab_bench.federation.blame import blaming
 from rca_fab_bench.federation.ledger import Ledger
+from rca_fab_bench.federation.own_code import OwnCode
 from rca_fab_bench.federation.roster import Roster
-from rca_fab_bench.federation.run import Run, seed_global_generators
-from rca_fab_bench.federation.scheduler import execute, isolated
-from rca_fab_bench.federation.server import Call
-from rca_fab_bench.harness.methods import Method
-from rca_fab_bench.records.task import Task
+from rca_fab_bench.guard import running_a_method
+from rca_fab_bench.harness.methods import Method, MethodLike, find_method
+from rca_fab_bench.harness.snapshots import Notes, Snapshot
+from rca_fab_bench.results.model import CurvePoint
+from rca_fab_bench.runtimes.run import Run, Tap, seed_global_generators
+from rca_fab_bench.runtimes.scheduler import execute
+from rca_fab_bench.tasks.task import Task
 
+MOST_SEEDS = 100_000
 # How much is trained at once. Runs are limited by their servers' memory, clients by their states'.
 MOST_RUNS = 256
 MOST_CLIENTS = 30_000
+
+Runtime = Literal["batched", "loop"]
+Predictions = dict[str, NDArray[np.int64]]
 
 
 @dataclass(frozen=True, eq=False)
 class Experiment:
     """A method with its parameters, on one task, over some seeds.
 
-    With `random_labels`, each seed trains on labels drawn at random. `tap` and `rewrite` go to each `Run`.
+    `disguise(roster, seed)`, if given, returns other records to train on. `keep` asks for the `models` and `notes`
+    of each trial. `max_epsilon` and `tap` go to each `Run`.
     """
 
     method: Method
@@ -40,13 +49,28 @@ class Experiment:
     params: dict[str, Any] = field(default_factory=dict)
     featurizer: Featurizer = field(default_factory=lambda: featurizer("vocabulary"))
     seeds: Sequence[int] = range(5)
-    device: str = "cpu"
-    random_labels: bool = False
-    tap: Callable[[Call, Any], Any] | None = None
-    rewrite: Callable[[Call], Call] | None = None
+    device: str = "auto"
+    runtime: Runtime = "batched"
+    max_epsilon: float | None = None
+    keep: tuple[Literal["models", "notes"], ...] = ()
+    disguise: Any = None
+    tap: Tap | None = None
 
 
-@dataclass(frozen=True)
+def prepare(
+    method: MethodLike,
+    task: Task,
+    params: Mapping[str, Any] | None = None,
+    features: str = "vocabulary",
+    seeds: int = 5,
+    device: str = "auto",
+) -> Experiment:
+    """An experiment from a user's arguments, checked."""
+    seeds, found = whole_number("seeds", seeds, 1, MOST_SEEDS), find_method(method)
+    return Experiment(found, task, found.bind(params or {}), featurizer(features), range(seeds), device)
+
+
+@dataclass
 class Trial:
     """What one seed gave: predictions [models, records] by test set, and the ledger.
 
@@ -54,33 +78,42 @@ class Trial:
     """
 
     seed: int
-    predictions: dict[str, NDArray[np.int64]]
-    ledger: Ledger
-    read_text: bool
+    ledger: Ledger = field(default_factory=Ledger)
+    predictions: Predictions = field(default_factory=dict)
+    read_text: bool = False
+    curve: list[CurvePoint] = field(default_factory=list)
+    model: Any = None
+    notes: Notes = field(default_factory=Notes)
 
 
-class _Material:
+class Featurized:
     """A task under one featurizer: the roster, and all test texts in one shuffled list."""
 
     def __init__(self, task: Task, features: Featurizer, device: str) -> None:
-        self.roster = Roster.of(task, features, device)
+        if device == "auto":  # Only large models read tokens.
+            device = "cuda" if features.kind == "text" and torch.cuda.is_available() else "cpu"
+        try:
+            torch.zeros(1, device=device).item()
+        except (RuntimeError, AssertionError, ImportError) as error:
+            raise BenchError(f"Cannot use the device {device!r}: {str(error).splitlines()[0]}") from error
         texts = [text for test in task.tests.values() for text in test.texts]
+        self.losses = features.losses([*task.texts, *texts])
+        self.roster = Roster.of(task, features, device)
         order = randomness.permutation(randomness.key("test order"), len(texts))
         self.texts = [texts[row] for row in order.tolist()]
-        self.x = torch.from_numpy(features(self.texts)).to(device)
+        self.x = features(self.texts)
         ends = np.cumsum([len(test.texts) for test in task.tests.values()], dtype=np.int64)
         self.places = dict(zip(task.tests, np.split(np.argsort(order), ends), strict=False))
-        self._relabelled: dict[int, Roster] = {}
-
-    def with_random_labels(self, seed: int) -> Roster:
-        if seed not in self._relabelled:
-            draws = randomness.uniform(randomness.key(seed, "random labels"), len(self.roster.texts))
-            y = torch.from_numpy(draws * len(self.roster.label_names)).to(self.roster.y)
-            self._relabelled[seed] = dataclasses.replace(self.roster, y=y)
-        return self._relabelled[seed]
 
 
-_materials: weakref.WeakKeyDictionary[Task, dict[tuple[str, str], _Material]] = weakref.WeakKeyDictionary()
+_featurized: weakref.WeakKeyDictionary[Task, dict[tuple[str, str], Featurized]] = weakref.WeakKeyDictionary()
+
+
+def featurized(experiment: Experiment) -> Featurized:
+    known, key = _featurized.setdefault(experiment.task, {}), (experiment.featurizer.name, experiment.device)
+    if key not in known:
+        known[key] = Featurized(experiment.task, experiment.featurizer, experiment.device)
+    return known[key]
 
 
 def train(experiments: Sequence[Experiment]) -> list[list[Trial]]:
@@ -88,32 +121,59 @@ def train(experiments: Sequence[Experiment]) -> list[list[Trial]]:
     trials: dict[tuple[int, int], Trial] = {}
     inputs = {(e.task, e.featurizer.name): e.featurizer for e in experiments}
     dense = sum(len(task.texts) * getattr(f(task.texts[:1]), "nbytes", 0) for (task, _), f in inputs.items())
+    snapshot, disguised = functools.cache(_snapshot), functools.cache(_disguised)
     for chunk in _chunks(experiments):
         # An experiment's first seed shows what the others will keep.
         firsts = [(trials[i, e.seeds[0]], e) for i, e in enumerate(experiments) if (i, e.seeds[0]) in trials]
         kept = sum(rows.nbytes * len(e.seeds) for first, e in firsts for rows in first.predictions.values())
         require_memory(dense + kept, "Training", "Use fewer clients, records or seeds, or narrower features.")
-        materials = [_material(experiments[index]) for index, _ in chunk]
-        runs = [
-            _run(experiments[i], seed, material) for (i, seed), material in zip(chunk, materials, strict=True)
-        ]
-        execute(runs)
-        with isolated(), torch.no_grad():
-            trials.update(zip(chunk, map(_trial, runs, materials), strict=True))
+        runs = []
+        for index, seed in chunk:
+            each, trial = experiments[index], trials.setdefault((index, seed), Trial(seed))
+            method = snapshot(each).copy(trial.notes if "notes" in each.keep else None)
+            roster = disguised(each.disguise, featurized(each).roster, seed)
+            observe = functools.partial(_observe, each, snapshot(each), trial)
+            options = each.runtime == "batched", each.max_epsilon, observe, each.tap, trial.ledger
+            runs.append(Run(method, {}, roster, seed, OwnCode(each.method.home), *options))
+        with running_a_method():
+            execute(runs)
+        disguised.cache_clear()
     return [
         [trials[index, seed] for seed in experiment.seeds] for index, experiment in enumerate(experiments)
     ]
 
 
+def accuracies(task: Task, predictions: Predictions) -> dict[str, float]:
+    return {name: float((predictions[name] == test.labels).mean()) for name, test in task.tests.items()}
+
+
+def with_random_labels(roster: Roster, seed: int) -> Roster:
+    """A disguise: the same texts, with labels drawn at random."""
+    draws = randomness.uniform(randomness.key(seed, "random labels"), len(roster.texts))
+    return dataclasses.replace(roster, y=(draws * len(roster.facts.label_names)).astype(np.int64))
+
+
+def _snapshot(experiment: Experiment) -> Snapshot:
+    data = featurized(experiment)
+    with blaming(experiment.method.function):
+        snapshot = Snapshot(experiment.method, experiment.params)
+        snapshot.refuse_records(data.roster, data.texts)
+    return snapshot
+
+
+def _disguised(disguise: Any, roster: Roster, seed: int) -> Roster:
+    return disguise(roster, seed) if disguise else roster
+
+
 def _chunks(experiments: Sequence[Experiment]) -> Iterator[list[tuple[int, int]]]:
     """(experiment, seed) pairs. Those of one task and seed stay together, as they batch best."""
     tasks = {task: place for place, task in enumerate(dict.fromkeys(e.task for e in experiments))}
-    pairs = [(index, seed) for index, experiment in enumerate(experiments) for seed in experiment.seeds]
+    pairs = [(index, place) for index, each in enumerate(experiments) for place in range(len(each.seeds))]
     pairs.sort(key=lambda pair: (tasks[experiments[pair[0]].task], pair[1]))
     chunk: list[tuple[int, int]] = []
     clients = 0
-    for index, seed in pairs:
-        chunk.append((index, seed))
+    for index, place in pairs:
+        chunk.append((index, experiments[index].seeds[place]))
         clients += len(experiments[index].task.sizes)
         if len(chunk) >= MOST_RUNS or clients >= MOST_CLIENTS:
             yield chunk
@@ -122,37 +182,20 @@ def _chunks(experiments: Sequence[Experiment]) -> Iterator[list[tuple[int, int]]
         yield chunk
 
 
-def _material(experiment: Experiment) -> _Material:
-    known, key = _materials.setdefault(experiment.task, {}), (experiment.featurizer.name, experiment.device)
-    if key not in known:
-        try:
-            torch.zeros(1, device=experiment.device).item()
-        except (RuntimeError, AssertionError, ImportError) as error:
-            raise BenchError(
-                f"Cannot use the device {experiment.device!r}: {str(error).splitlines()[0]}"
-            ) from error
-        known[key] = _Material(experiment.task, experiment.featurizer, experiment.device)
-    return known[key]
-
-
-def _run(experiment: Experiment, seed: int, material: _Material) -> Run:
-    roster = material.with_random_labels(seed) if experiment.random_labels else material.roster
-    return Run(
-        experiment.method.function, experiment.params, roster, seed, experiment.tap, experiment.rewrite
-    )
-
-
-def _trial(run: Run, material: _Material) -> Trial:
-    if not all(isinstance(model, torch.Tensor) for model in run.models):
+def _observe(experiment: Experiment, snapshot: Snapshot, trial: Trial, run: Run, final: bool) -> None:
+    """Score a run's models, and let go of them."""
+    data, ledger, (found, run.models) = featurized(experiment), run.ledger, (run.models, [])
+    if not final and experiment.disguise:
+        return
+    if not all(isinstance(model, torch.Tensor) for model in found):
         seed_global_generators(run.key("prediction"))
-    with blaming(run.method):
-        predicted = np.stack(
-            [
-                models.predict(model, material.texts, material.x, run.roster.label_names)
-                for model in run.models
-            ]
-        )
-    read_text = any(e.read_text for e in run.ledger.exchanges) or any(map(models.reads_text, run.models))
-    return Trial(
-        run.seed, {name: predicted[:, rows] for name, rows in material.places.items()}, run.ledger, read_text
-    )
+    predicted = np.stack([models.predict(model, data.texts, data.x, run.roster.facts) for model in found])
+    predictions = {name: predicted[:, rows] for name, rows in data.places.items()}
+    if not final:
+        accuracy = accuracies(experiment.task, predictions)
+        trial.curve.append(CurvePoint(rounds=len(ledger.releases), bytes=ledger.bytes, accuracy=accuracy))
+        return
+    trial.predictions = predictions
+    trial.read_text = any(each.read_text for each in ledger.exchanges) or any(map(models.reads_text, found))
+    if "models" in experiment.keep:
+        trial.model = snapshot.as_the_callers(found if ledger.scored_at_clients else found[0], run.code)

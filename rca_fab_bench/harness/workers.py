@@ -137,7 +137,7 @@ def _start_process(parent: int) -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C, and ends its workers.
     sys.stdout = sys.stderr  # A method's own printing is progress, not output.
-    sys.path.append(os.getcwd())  # where `module:Name` is also looked for
+    sys.path.insert(0, os.getcwd())  # where `module:Name` is also looked for
     threading.Thread(target=end_with_parent, daemon=True).start()
 
 

@@ -1,8 +1,12 @@
-"""One release from start to end: the secret sample, the clipped sum and the noise."""
+"""One private release from start to end: the secret sample, the clipped sum and the noise (the paper's equation 3).
 
+`accounting.Gaussian` owns the sensitivity, and `clipping.clipped_sum` bounds each unit's part in the sum.
+"""
+
+import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -10,89 +14,71 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rca_fab_bench import randomness
-from rca_fab_bench.privacy import mechanism
 from rca_fab_bench.privacy.accounting import Gaussian
 
-# A plain mean is this release with an infinite clip.
-NO_NOISE = Gaussian(0.0)
 
-
+@dataclass(frozen=True)
 class Release:
-    """A weighted mean for each of a grid of runs [worlds, settings], listed world by world.
+    """A mean over the clients of these `sizes`, which count by `shares` that sum to 1. All of this is public.
 
-    The runs' `gaussians` may differ only in their noise. `keys(purpose)` gives each world's stream, and a sampled
-    release has one world. `quantile_share` of the budget goes to the count that an adaptive clip needs.
+    `count_share` of the budget goes to the count that an adaptive clip needs. Two queries with shares s of 1/σ²
+    and multipliers σ/√s together cost what one release at σ does.
     """
 
-    def __init__(
-        self,
-        gaussians: Sequence[Gaussian],
-        clips: Sequence[float],
-        quantile_share: float,
-        sizes: Sequence[int],
-        client_weights: Sequence[float] | None,
-        keys: Callable[[str], randomness.Keys],
-        worlds: int,
-        device: torch.device,
-    ) -> None:
-        self._gaussians, self._share, self._keys = gaussians, quantile_share, keys
-        self._worlds, self._device = worlds, device
-        self._clips = self._grid(clips)[:, None]
-        self._sums: list[Tensor] = []
-        self._clipped: list[Tensor] = []
-        self._unclipped_weight: Tensor | float = 0.5
+    gaussian: Gaussian
+    clip: float
+    sizes: tuple[int, ...]
+    shares: tuple[float, ...]
+    count_share: float = 0.0
 
-        unit, sample_rate = gaussians[0].unit, gaussians[0].sample_rate
-        self._public_weights = mechanism.unit_weights(sizes, client_weights, unit, sample_rate)
-        self._weights = np.repeat(self._public_weights, sizes) if unit == "record" else self._public_weights
-        self.noise_stds = self._stds(gaussians, clips, 1 - quantile_share)
-        self.units = np.arange(len(self._weights))
-        if sample_rate < 1:
-            chosen = randomness.uniform(keys("sample")[0], len(self.units)) < sample_rate
-            self._weights = self._weights * chosen
-            # An empty sample must look like any other, so one unit runs, with weight 0, to give the shape.
-            self.units = self.units[chosen] if chosen.any() else self.units[:1]
+    @property
+    def noise_std(self) -> float:
+        """The noise on each coordinate of the mean."""
+        return self._noise_std(self.gaussian, self.clip) / math.sqrt(1 - self.count_share)
 
-    def add(self, parts: Sequence[mechanism.Part], units: NDArray[np.int64]) -> Tensor:
-        """Take in the contributions of some of `self.units`. Returns which of them a plain mean cannot use."""
-        weights = torch.from_numpy(self._weights[units, None]).to(self._device)
-        terms, norms = mechanism.clipped_sum(parts, self._clips, weights, self._gaussians[0].nonnegative)
-        self._sums = [a + b for a, b in zip(self._sums, terms, strict=True)] if self._sums else terms
-        # A message that was scaled to the clip already is above it or below by rounding, which varies by CPU.
-        self._clipped.append(norms > self._clips * (1 + 1e-5))
-        if self._share:
-            # Centred, the bit is a contribution of norm 1/2, and sampling can treat it like any other.
-            self._unclipped_weight += ((0.5 - self._clipped[-1].double()) * weights).sum(1)
-        return torch.minimum(norms, self._clips) == math.inf
+    def weights(self, key: Callable[[str], int]) -> NDArray[np.float64]:
+        """Each unit's weight in the sum, which is 0 outside the secret sample. `key` names a random stream."""
+        weights = np.array(self._unit_weights())
+        if self.gaussian.unit == "record":
+            weights = weights.repeat(self.sizes)
+        if self.gaussian.sampled:
+            weights *= randomness.uniform(key("sample"), len(weights)) < self.gaussian.sample_rate
+        return weights
 
-    def means(self) -> list[Tensor]:
-        """The noised means [worlds, settings, ...]."""
-        if not any(self.noise_stds):
-            return self._sums
-        return mechanism.add_noise(self._sums, self._grid(self.noise_stds), self._keys("noise"))
+    def noisy_mean(self, clipped_sums: Sequence[Tensor], key: Callable[[str], int]) -> list[Tensor]:
+        """Every coordinate gets noise, so a sparse sum becomes dense."""
+        sizes = [total.numel() for total in clipped_sums]
+        noises, std = _normal(key("noise"), sum(sizes)).split(sizes), self.noise_std
+        return [
+            torch.add(total.to_dense(), noise.view(total.shape).to(total.device), alpha=std).float()
+            for total, noise in zip(clipped_sums, noises, strict=True)
+        ]
 
-    def unclipped_fractions(self) -> list[float]:
-        """Each run's noised answer to the adaptive clip's query."""
-        signed = [replace(gaussian, nonnegative=False) for gaussian in self._gaussians]
-        stds = self._grid(self._stds(signed, [0.5] * len(signed), self._share))
-        [noised] = mechanism.add_noise(
-            [torch.as_tensor(self._unclipped_weight)], stds, self._keys("quantile")
+    def noisy_unclipped_fraction(
+        self, weights: NDArray[np.float64], clipped: NDArray[np.bool_], key: Callable[[str], int]
+    ) -> float:
+        """Centred, a unit's bit is a contribution of norm 1/2, and sampling can treat it like any other."""
+        std = self._noise_std(replace(self.gaussian, nonnegative=False), 0.5) / math.sqrt(self.count_share)
+        return 0.5 + float(weights @ (0.5 - clipped)) + std * float(_normal(key("quantile"), 1))
+
+    def _unit_weights(self) -> list[float]:
+        """The weight of one unit in each client. A sample is divided by its expected size."""
+        rate, per_record = self.gaussian.sample_rate, self.gaussian.unit == "record"
+        return [
+            share / rate / (size if per_record else 1)
+            for share, size in zip(self.shares, self.sizes, strict=True)
+        ]
+
+    def _noise_std(self, gaussian: Gaussian, clip: float) -> float:
+        weights = self._unit_weights()
+        # Where each client covers its own units, the sum of those independent Gaussians is itself Gaussian.
+        return gaussian.noise_std(
+            clip, max(weights) if gaussian.noise_at == "server" else math.hypot(*weights)
         )
-        return noised.flatten().tolist()
 
-    def clipped_fractions(self) -> list[float]:
-        """Each run's fraction of clipped units. It has no noise, so it must never reach a method."""
-        return [count / len(self.units) for count in torch.cat(self._clipped, 1).sum(1).flatten().tolist()]
 
-    def _stds(self, gaussians: Sequence[Gaussian], clips: Sequence[float], share: float) -> list[float]:
-        """Queries with shares s of 1/σ² and multipliers σ/√s together cost what one release at σ does."""
-        pairs = list(zip(gaussians, clips, strict=True))
-        stds = {
-            pair: mechanism.noise_std(*pair, self._public_weights) / math.sqrt(share)
-            for pair in set(pairs)
-            if pair[0].noise_multiplier
-        }
-        return [stds.get(pair, 0.0) for pair in pairs]
-
-    def _grid(self, values: Sequence[float]) -> Tensor:
-        return torch.from_numpy(np.array(values).reshape(self._worlds, -1)).to(self._device)
+@functools.lru_cache(maxsize=1)  # Runs of one seed follow each other, and draw the same numbers.
+def _normal(key: int, count: int) -> Tensor:
+    step = 16_384  # few enough to stay in cache
+    pieces = [randomness.normal(key, min(step, count - start), start) for start in range(0, count or 1, step)]
+    return torch.from_numpy(np.concatenate(pieces, dtype=np.float32))

@@ -13,8 +13,8 @@ from rca_fab_bench.errors import BenchError
 from rca_fab_bench.records.cells import Table, as_text
 from rca_fab_bench.records.columns import listing
 from rca_fab_bench.records.table import read_table
-from rca_fab_bench.records.task import TestSet
 from rca_fab_bench.records.writing import bare, folded, name_key
+from rca_fab_bench.tasks.task import TestSet
 
 TEXT_COLUMNS = ("text", "description", "report", "narrative", "summary")
 LABEL_COLUMNS = ("label", "root cause", "cause", "class", "category")

@@ -1,7 +1,7 @@
 """A leaderboard folder.
 
     entries/SLUG.json   one result each: the truth, from which the rest is derived
-    sources/HASH.EXT    the code or predictions that entries came from, named by content
+    sources/HASH.EXT    the code or predictions that entries came from, named by content; a folder for several files
     leaderboard.json    all entries in one file, described by schema.json
     index.html          the page
 
@@ -14,7 +14,7 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -28,14 +28,16 @@ _DERIVED = (LISTING, "schema.json", "index.html")
 _CONFLICT = re.compile(rb"(?ms)^<{7} .*^>{7} ")
 
 Identity = tuple[str, DatasetId]
+Helpers = tuple[tuple[str, bytes], ...]
 
 
 class Addition(NamedTuple):
-    """A result and the file it came from. Only the suffix of `filename` is kept."""
+    """A result and the file it came from, with those that it imports. Only the suffix of `filename` is kept."""
 
     result: Result
     source_bytes: bytes | None = None
     filename: str = ".py"
+    helpers: Helpers = ()
 
 
 def name_taken(name: str, config: str) -> BenchError:
@@ -94,15 +96,16 @@ class Board:
         self.files.check(_DERIVED if self._page else _DERIVED[:2], self._granted(self.by_file()))
 
     def source_path(self, entry: Result) -> Path:
-        """The file kept with an entry, once it is known to be the one that the entry records."""
+        """The main file kept with an entry, once all of its files are known to be those that it records."""
         if entry.source is None:
             raise BenchError(f"{entry.name!r} has no kept source.")
-        path = self.folder / entry.source.file
-        if path.resolve().parent != (self.folder / "sources").resolve() or not path.is_file():
-            raise BenchError(f"The source of {entry.name!r}, {entry.source.file!r}, is not in sources/.")
-        if hashlib.sha256(path.read_bytes()).hexdigest() != entry.source.sha256:
-            raise BenchError(f"The source of {entry.name!r}, {entry.source.file!r}, has been changed.")
-        return path
+        for file, sha256 in entry.source.files.items():
+            path = self.folder / file
+            if not (path.resolve().is_relative_to((self.folder / "sources").resolve()) and path.is_file()):
+                raise BenchError(f"The source of {entry.name!r}, {file!r}, is not in sources/.")
+            if hashlib.sha256(path.read_bytes()).hexdigest() != sha256:
+                raise BenchError(f"The source of {entry.name!r}, {file!r}, has been changed.")
+        return self.folder / entry.source.file
 
     def read_source(self, entry: Result) -> bytes:
         """The content of `source_path(entry)`."""
@@ -123,7 +126,7 @@ class Board:
 
         If any is invalid, or would replace a different entry without `overwrite`, nothing is written.
         """
-        prepared = [(_as_stored(*addition), addition[1]) for addition in additions]
+        prepared = [(_as_stored(*addition), Addition(*addition)) for addition in additions]
         self.check()
         with self.files.lock:
             before = self.by_file()
@@ -138,7 +141,10 @@ class Board:
                 names[_identity(result)], after[file] = file, result
                 written += [file] if overwrite or file not in before else []
 
-            files = {each.source.file: data for each, data in prepared if each.source and data is not None}
+            files: dict[str, bytes] = {}
+            for result, (_, content, _, helpers) in prepared:
+                if result.source and content is not None:
+                    files.update(zip(result.source.files, [content, *dict(helpers).values()], strict=True))
             files |= {file: f"{after[file].to_json()}\n".encode() for file in written}
             files |= self._derived([after[file] for file in sorted(after)])
             granted = [*self._granted(before), *written]
@@ -149,7 +155,9 @@ class Board:
             for entry in before.values():
                 if entry.source and entry.source.file not in kept:
                     with contextlib.suppress(BenchError):  # A source that was changed is its editor's.
-                        self.source_path(entry).unlink()
+                        self.source_path(entry)
+                        for file in entry.source.files:
+                            (self.folder / file).unlink()
         return [result for result, _ in prepared]
 
     def refresh(self) -> list[Result]:
@@ -208,20 +216,26 @@ def leaderboard_json(entries: Iterable[Result]) -> str:
     return f'{{"schema_version": {SCHEMA_VERSION}, "entries": [{lines}\n]}}\n'
 
 
-def source_record(content: bytes, filename: str, *, predictions: bool, entry: str | None = None) -> Source:
-    """Where a leaderboard keeps this content."""
+def source_record(
+    content: bytes, filename: str, *, predictions: bool, entry: str | None = None, helpers: Helpers = ()
+) -> Source:
+    """Where a leaderboard keeps this content. A method of several files gets a folder."""
     sha256 = hashlib.sha256(content).hexdigest()
+    others = {path: hashlib.sha256(each).hexdigest() for path, each in helpers}
     suffix = re.search(r"\.[a-z0-9]{1,10}\Z", filename.lower())
     file = f"sources/{sha256[:16]}{suffix[0] if suffix else ''}"
-    return Source(kind="predictions" if predictions else "code", file=file, sha256=sha256, entry=entry)
+    if others:
+        file = f"sources/{hashlib.sha256(msgspec.json.encode([sha256, others])).hexdigest()[:16]}/__main__.py"
+    kind: Literal["code", "predictions"] = "predictions" if predictions else "code"
+    return Source(kind=kind, file=file, sha256=sha256, entry=entry, helpers=others)
 
 
-def _as_stored(result: Result, source_bytes: bytes | None, filename: str) -> Result:
+def _as_stored(result: Result, source_bytes: bytes | None, filename: str, helpers: Helpers = ()) -> Result:
     """The result as it will be read back: what could not be, would make the whole board unreadable."""
     if source_bytes is not None:
         entry = result.source.entry if result.source else None
         source = source_record(
-            source_bytes, filename, predictions=result.track == "self-reported", entry=entry
+            source_bytes, filename, predictions=result.track == "self-reported", entry=entry, helpers=helpers
         )
         result = msgspec.structs.replace(result, source=source)
     try:

@@ -10,7 +10,7 @@ import msgspec
 
 from rca_fab_bench.errors import BenchError
 from rca_fab_bench.results.intervals import sampling_intervals
-from rca_fab_bench.results.model import SCHEMA_VERSION, Result, Scores
+from rca_fab_bench.results.model import SCHEMA_VERSION, Privacy, Result, Scores
 
 Fields = dict[str, Any]
 
@@ -45,9 +45,16 @@ def _beta_intervals(fields: Fields) -> Fields:
     return {"scores": plain}
 
 
+def _limit_in_command(fields: Fields) -> Fields:
+    """A command of schema 1 did not hold the method to the ε that it had spent."""
+    if not fields.get("privacy") or not isinstance(command := fields.get("command"), str) or not command:
+        return {}
+    return {"command": f"{command} --max-epsilon {msgspec.convert(fields['privacy'], Privacy).limit:g}"}
+
+
 class _Scored(msgspec.Struct):
     scores: dict[str, Scores]
 
 
 # From each schema to the next. A step is given the unchecked JSON object, and returns the fields that change.
-_STEPS: dict[int, list[Callable[[Fields], Fields]]] = {1: [_beta_intervals]}
+_STEPS: dict[int, list[Callable[[Fields], Fields]]] = {1: [_beta_intervals, _limit_in_command]}

@@ -1,5 +1,6 @@
 """What a result holds. `leaderboard/schema.json` is generated from these classes. Scores are fractions."""
 
+import decimal
 import math
 from typing import Annotated, Any, Final, Literal, get_args
 
@@ -95,20 +96,45 @@ class Privacy(Struct, kw_only=True, frozen=True):
         if not math.isfinite(self.epsilon):
             raise BenchError("An infinite epsilon is no guarantee: such a result has no privacy.")
 
+    @property
+    def limit(self) -> float:
+        """`epsilon` rounded up, as a command gives it to the harness to enforce."""
+        return rounded_up(self.epsilon)
+
+
+class CurvePoint(Struct, kw_only=True, frozen=True):
+    """The accuracy on each test set of a model that the method handed over, and what it had cost by then."""
+
+    rounds: Count
+    bytes: Count
+    accuracy: dict[str, Fraction]
+
 
 class Source(Struct, kw_only=True, frozen=True):
-    """Kept code or predictions. `file` is relative to the leaderboard folder; `entry` names the function."""
+    """Kept code or predictions. `file` is relative to the leaderboard folder; `entry` names the function.
+
+    `helpers` has the SHA-256 of each other file of the method, by its path from the folder of `file`.
+    """
 
     kind: Literal["code", "predictions"]
     file: str
     sha256: str
     entry: str | None = None
+    helpers: dict[str, str] = {}
+
+    @property
+    def files(self) -> dict[str, str]:
+        """Every file's SHA-256, by its path from the leaderboard folder."""
+        folder = self.file.rpartition("/")[0]
+        return {self.file: self.sha256} | {f"{folder}/{path}": each for path, each in self.helpers.items()}
 
 
-class Result(Struct, kw_only=True, frozen=True):
+class Result(Struct, kw_only=True, frozen=True, dict=True):
     """One method's scores on one dataset, with what it cost and what is needed to repeat it.
 
     `gap` is in-distribution accuracy minus template-disjoint accuracy, filled in from `scores`.
+    `server_saw` is the most that reached the server: sums alone, single clients' messages, or records.
+    `communication_bytes` is `bytes_down`, from the server, plus `bytes_up`. `curve` has a point for each checkpoint.
     `random_labels` is a private method's accuracy when trained on labels drawn at random.
     `diagnostics` are computed from the records without noise, so they lie outside the privacy guarantee.
     """
@@ -125,9 +151,13 @@ class Result(Struct, kw_only=True, frozen=True):
     scores: Annotated[dict[str, Scores], Meta(min_length=1)]
     gap: float | None = None
     privacy: Privacy | None = None
+    server_saw: Literal["nothing", "sums", "messages", "records"] | None = None
     communication_bytes: Count | None = None
+    bytes_down: Count | None = None
+    bytes_up: Count | None = None
     rounds: Count | None = None
     passes: Amount | None = None
+    curve: list[CurvePoint] = []
     scorer_version: int
     versions: dict[str, str] = {}
     source: Source | None = None
@@ -146,6 +176,13 @@ class Result(Struct, kw_only=True, frozen=True):
         if self.gap is None and {IN_DISTRIBUTION, DISJOINT} <= self.scores.keys():
             gap = self.scores[IN_DISTRIBUTION].accuracy.mean - self.scores[DISJOINT].accuracy.mean
             msgspec.structs.force_setattr(self, "gap", gap)
+
+    @property
+    def models(self) -> list[Any]:
+        """What the method returned with each seed: for `fed.local`, a list with each client's. They are not stored."""
+        if "_models" not in vars(self):
+            raise BenchError("This result has no models. Ask for them with run(..., keep_models=True).")
+        return vars(self)["_models"]
 
     def to_json(self) -> str:
         """The result as indented JSON."""
@@ -168,6 +205,11 @@ class Leaderboard(Struct, kw_only=True, frozen=True):
 
     schema_version: Literal[2] = SCHEMA_VERSION
     entries: list[Result]
+
+
+def rounded_up(value: float) -> float:
+    """To six digits, so that the printed value is a bound as well."""
+    return float(decimal.Context(6, decimal.ROUND_UP).create_decimal(repr(value)))
 
 
 def check_name(name: str) -> None:

@@ -12,11 +12,11 @@ from rca_fab_bench.errors import BenchError
 from rca_fab_bench.records.columns import listing
 from rca_fab_bench.records.labelled import label_indices
 from rca_fab_bench.records.table import Table, read_table
-from rca_fab_bench.records.task import Task
 from rca_fab_bench.results.board import source_record
 from rca_fab_bench.results.metrics import Integers
 from rca_fab_bench.results.model import DatasetId, Result
 from rca_fab_bench.results.scoring import SCORER_VERSION, score
+from rca_fab_bench.tasks.task import Task
 
 MAX_SEEDS = 1000
 _ABSENT = -1
@@ -32,7 +32,7 @@ def score_predictions(path: object, task: Task | str | None = None, name: str | 
     `task` may be a config's name (default `alpha1`). Every seed must cover every test record exactly once.
     """
     if not isinstance(task, Task):
-        from rca_fab_bench.records.benchmark import load_task
+        from rca_fab_bench.tasks.paper import load_task
 
         task = load_task(task)
     table = read_predictions(path)

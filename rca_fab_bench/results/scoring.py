@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rca_fab_bench.errors import BenchError
-from rca_fab_bench.records.task import TestSet
 from rca_fab_bench.results import intervals, metrics
 from rca_fab_bench.results.metrics import Floats
 from rca_fab_bench.results.model import Estimate, Scores, Spread
+from rca_fab_bench.tasks.task import TestSet
 
 # Raise this when the same predictions would give other means or counts: two versions never rank together.
 SCORER_VERSION = 1

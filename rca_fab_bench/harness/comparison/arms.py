@@ -6,18 +6,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from rca_fab_bench.errors import MethodError
 from rca_fab_bench.features.registry import Featurizer
-from rca_fab_bench.federation.ledger import Ledger, Track
+from rca_fab_bench.federation.ledger import DerivedTrack, Ledger
 from rca_fab_bench.harness.comparison.shared_features import SharedFeatures
-from rca_fab_bench.harness.evaluation import weakest_guarantee
-from rca_fab_bench.harness.methods import Method, installed_methods
+from rca_fab_bench.harness.methods import Method
 from rca_fab_bench.harness.trials import Experiment, train
 from rca_fab_bench.records.own import Indices, Records
 from rca_fab_bench.records.splits import Plan, Split
-from rca_fab_bench.records.task import Task, TestSet
-from rca_fab_bench.results.model import Privacy
 from rca_fab_bench.results.resampling import UNSCORED
+from rca_fab_bench.tasks.task import Task, TestSet
 
 Sharing = Literal["federated", "pooled", "alone"]
 
@@ -45,15 +42,9 @@ class Arm:
     ledgers: list[Ledger] = field(default_factory=list)
 
     @property
-    def track(self) -> Track:
+    def track(self) -> DerivedTrack:
         """That of all trainings together, which is the weakest of any."""
-        exchanges = [exchange for ledger in self.ledgers for exchange in ledger.exchanges]
-        return Ledger(exchanges, any(ledger.scored_at_clients for ledger in self.ledgers)).track
-
-    @property
-    def privacy(self) -> Privacy | None:
-        """The weakest guarantee of any one training."""
-        return weakest_guarantee(self.ledgers) if self.track.endswith("-dp") else None
+        return Ledger.joined(self.ledgers).track
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,22 +69,6 @@ class Trainer:
                     )
         return arms
 
-    def federated(self, learners: Sequence[Learner], plan: Plan) -> dict[Learner, Arm]:
-        """The federated arms, once it is known that no user's method remembers one split in the next."""
-        arms = self.arms(learners, plan, "federated")
-        first = plan.splits[0]
-        for learner in learners:
-            if learner.method.spec not in installed_methods():
-                again = {learner: Arm(arms[learner].predictions.copy())}
-                self._train(again, first, self.features, False, self.seed * len(plan.splits))
-                if (again[learner].predictions != arms[learner].predictions).any():
-                    raise MethodError(
-                        f"{learner.method.name} predicts differently when trained on the same split again. If it "
-                        "keeps its model in a global, it would be tested on records that it has seen: make the "
-                        "model inside the method. If it uses an unseeded generator, use fed.normal or fed.uniform."
-                    )
-        return arms
-
     def _train(
         self, arms: dict[Learner, Arm], split: Split, features: Featurizer, pool: bool, seed: int
     ) -> None:
@@ -107,6 +82,7 @@ class Trainer:
             records.labels[split.train],
             (len(texts),) if pool else tuple(sizes.tolist()),
             {"test": TestSet(names, tests, records.labels[split.test], names)},
+            site_names=("pool",) if pool else tuple(records.site_names[site] for site in sites),
         )
         experiments = [Experiment(each.method, task, each.params, features, [seed]) for each in arms]
         for arm, [trial] in zip(arms.values(), train(experiments), strict=True):

@@ -10,6 +10,7 @@ from rca_fab_bench.harness.comparison.arms import Learner, Trainer
 from rca_fab_bench.harness.comparison.findings import Data, Findings, MethodScores, Protocol, Site
 from rca_fab_bench.harness.comparison.lineup import Lineup
 from rca_fab_bench.harness.comparison.shared_features import share
+from rca_fab_bench.harness.evaluation import weakest_guarantee
 from rca_fab_bench.records.own import Indices, Records
 from rca_fab_bench.records.splits import Plan, held_out_sites
 from rca_fab_bench.results.resampling import Metrics, Scorer
@@ -30,9 +31,11 @@ def run_comparison(
     trainer = Trainer(records, shared[lineup.features], seed)
     floor, first, holdouts = lineup.floor, lineup.open[0], held_out_sites(records, plan)
     say("Training federated")
-    federated = trainer.federated([floor, *lineup.open], plan)
+    federated = trainer.arms([floor, *lineup.open], plan, "federated")
     say("Training with privacy")
-    federated |= Trainer(records, shared[lineup.private_features], seed).federated(lineup.private, plan)
+    federated |= Trainer(records, shared[lineup.private_features], seed).arms(
+        lineup.private, plan, "federated"
+    )
     for learner in lineup.private:
         if not (track := federated[learner].track).endswith("-dp"):
             raise BenchError(
@@ -81,7 +84,7 @@ def run_comparison(
             name=learner.method.name,
             params=learner.params,
             track=arm.track,
-            privacy=arm.privacy,
+            privacy=weakest_guarantee(arm.ledgers),
             communication_bytes=max(ledger.bytes for ledger in arm.ledgers),
             scores=_required(everyone.score(arm.predictions), learner),
             by_site={n: s.score(arm.predictions) for n, s in zip(records.site_names, each_site, strict=True)},

@@ -51,7 +51,7 @@ def line_up(
     """
     if "epsilon" in params:
         raise BenchError("Give privacy budgets with --epsilon (epsilons= in Python), not as a parameter.")
-    given = list({(m.spec, m.source or m.function): m for m in map(find_method, methods)}.values())
+    given = list({(m.spec, m.files or m.function): m for m in map(find_method, methods)}.values())
     names = [method.name for method in given]
     given = [
         replace(m, name=f"{m.name} #{n}") if names.count(m.name) > 1 else m for n, m in enumerate(given, 1)

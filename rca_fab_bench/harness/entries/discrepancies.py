@@ -17,7 +17,8 @@ TOLERANCE = 0.005
 # The relative error allowed in all else, such as ε.
 _EXACT = 1e-6
 _UNCHECKED = ("name", "versions")
-_FROM_OTHER_RUNS = ("draws", "random_labels", "diagnostics")
+_FROM_OTHER_RUNS = ("draws", "random_labels", "diagnostics", "curve")
+_NOT_IN_SCHEMA_1 = ("server_saw", "bytes_down", "bytes_up")
 _FROM_OTHER_FIELDS = ("ci95", "sampling_ci95", "std")
 
 
@@ -41,6 +42,8 @@ def differences(entry: Result, found: Result, tolerance: float) -> list[str]:
     stored, again = entry.to_dict(), found.to_dict()
     problems: list[str] = []
     for field in [field for field in stored if field not in (*_UNCHECKED, "scores", "gap")]:
+        if field in _NOT_IN_SCHEMA_1 and stored[field] is None:
+            continue
         allowed = tolerance if field in _FROM_OTHER_RUNS else 0
         problems += _compare(field, stored[field], again[field], allowed)
     if entry.scores.keys() != found.scores.keys():

@@ -17,14 +17,15 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from rca_fab_bench.errors import BenchError
+from rca_fab_bench.federation.own_code import OwnCode
+from rca_fab_bench.federation.parcels import fingerprint
 from rca_fab_bench.harness.entries import definitions
 from rca_fab_bench.harness.entries.definitions import Definition, Namespace
-from rca_fab_bench.harness.entries.sources import Kept, is_installed
-from rca_fab_bench.harness.methods import module_name
-from rca_fab_bench.harness.replay.fingerprints import fingerprint
+from rca_fab_bench.harness.entries.sources import KeptSource, is_installed
+from rca_fab_bench.harness.method_files import MethodFiles
 
 
-def extract(function: Callable[..., Any]) -> Kept:
+def extract(function: Callable[..., Any]) -> KeptSource:
     """The file for `function`, or an error that names what cannot be kept."""
     if not inspect.isfunction(function):
         raise BenchError(
@@ -36,10 +37,18 @@ def extract(function: Callable[..., Any]) -> Kept:
     file.add(name, function, function.__globals__)
     lines = file.lines()
     content = "".join(f"{text}\n" for text, _ in lines).encode()
-    kept = Kept(content, name, f"<the kept source of {name}>", origins=tuple(origin for _, origin in lines))
-    kept.load()
-    file.check(vars(sys.modules[module_name(content)]))
+    files = MethodFiles(content, f"<the kept source of {name}>")
+    kept = KeptSource(files, name, origins=tuple(origin for _, origin in lines))
+    with kept.errors_located():
+        file.check(vars(files.load()))
     return kept
+
+
+class _ByName(OwnCode):
+    """Functions and classes count by their names, as those of the kept file are other objects."""
+
+    def is_shared(self, value: Any) -> bool:
+        return inspect.isfunction(value) or inspect.isclass(value) or super().is_shared(value)
 
 
 class _File:
@@ -94,7 +103,7 @@ class _File:
     def check(self, loaded: Namespace) -> None:
         """Refuse a value that its assignment does not give again."""
         for name in self._assigned:
-            if fingerprint(loaded[name]) != fingerprint(self._values[name]):
+            if fingerprint(loaded[name], _ByName()) != fingerprint(self._values[name], _ByName()):
                 raise _refusal(
                     name,
                     "its assignment does not give the value that it has now. It is random, or was changed "

@@ -1,6 +1,5 @@
-"""The one file that is kept with an entry, and from which the entry is scored."""
+"""The code that is kept with an entry, and from which the entry is scored."""
 
-import ast
 import functools
 import importlib.util
 import inspect
@@ -13,43 +12,46 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from rca_fab_bench.errors import BenchError
-from rca_fab_bench.harness.methods import Method, MethodLike, find_method, from_source, installed_methods
-from rca_fab_bench.results.board import source_record
-from rca_fab_bench.results.model import Source
+from rca_fab_bench.harness.method_files import MethodFiles, imports
+from rca_fab_bench.harness.methods import Method, MethodLike, find_method, from_files, installed_methods
+from rca_fab_bench.results.board import Addition, source_record
+from rca_fab_bench.results.model import Result, Source
 
 PACKAGE = "rca_fab_bench"
 
 
 @dataclass(frozen=True)
-class Kept:
-    """A method's file, and the name of its function there.
+class KeptSource:
+    """A method's files, and the name of its function there.
 
-    `filename` is what error messages call the file. In a file that was put together from a notebook or a
-    script, `origins` has the place that each line came from.
+    In a file that was put together from a notebook or a script, `origins` has the place that each line came from.
     """
 
-    content: bytes
+    files: MethodFiles
     entry: str
-    filename: str = field(compare=False)
     built_in: str | None = None
     origins: tuple[str | None, ...] = field(default=(), compare=False)
 
     @property
     def record(self) -> Source:
-        return source_record(self.content, ".py", predictions=False, entry=self.entry)
+        return source_record(
+            self.files.main, ".py", predictions=False, entry=self.entry, helpers=self.files.helpers
+        )
 
-    @property
-    def spec(self) -> str:
-        """How a reader names the method, from the leaderboard's folder."""
-        return self.built_in or f"{self.record.file}:{self.entry}"
+    def with_result(self, result: Result) -> Addition:
+        return Addition(
+            msgspec.structs.replace(result, source=self.record), self.files.main, ".py", self.files.helpers
+        )
 
-    def load(self, copy: int = 0) -> Method:
-        """The method, from these bytes alone. Each `copy` is a module of its own, with its own globals."""
-        content = self.content + (f"\n# copy {copy}\n".encode() if copy else b"")
+    def load(self) -> Method:
+        """The method, from these bytes alone. Its `spec` is how a reader names it, from the leaderboard's folder."""
         with self.errors_located():
-            method = from_source(content, self.filename, self.entry)
-        return replace(method, name=self.built_in or self.entry)
+            method = from_files(self.files, self.entry)
+        spec = self.built_in or f"{self.record.file}:{self.entry}"
+        return replace(method, name=self.built_in or self.entry, spec=spec)
 
     @contextmanager
     def errors_located(self) -> Iterator[None]:
@@ -57,7 +59,7 @@ class Kept:
         try:
             yield
         except BenchError as error:
-            before, found, after = str(error).partition(f"{self.filename}:")
+            before, found, after = str(error).partition(f"{self.files.filename}:")
             rest = after.lstrip("0123456789")
             line = int(after.removesuffix(rest) or 0)
             if found and 0 < line <= len(self.origins) and self.origins[line - 1]:
@@ -65,12 +67,11 @@ class Kept:
             raise
 
 
-def keep(method: MethodLike) -> Kept:
+def keep(method: MethodLike) -> KeptSource:
     """The source of a built-in name, a file, a module's function, or a function of a notebook or a script."""
     found = find_method(method)
-    if found.source is not None:
-        filename, _, entry = found.spec.rpartition(":")
-        kept = Kept(found.source, entry, filename)
+    if found.files:
+        kept = KeptSource(found.files, found.entry)
     elif name := _built_in_name(found.function):
         return built_in(name)
     elif callable(method) and not _is_published(found.function):
@@ -79,7 +80,14 @@ def keep(method: MethodLike) -> Kept:
         kept = extract(found.function)
     else:
         kept = _module_file(found)
-    _refuse_local_imports(kept)
+    helpers = dict(kept.files.helpers)
+    own = {path.removesuffix(".py").partition("/")[0] for path in helpers}
+    for module in (name for content in (kept.files.main, *helpers.values()) for name in imports(content)):
+        if "." not in module and module not in own and _origin(module) and not is_installed(module):
+            raise BenchError(
+                f"{kept.files.filename} needs {module}, which is neither an installed package nor beside it, "
+                "and so cannot be kept with the entry. Move it beside the method's file."
+            )
     return kept
 
 
@@ -91,13 +99,13 @@ def built_ins() -> dict[str, metadata.EntryPoint]:
 
 
 @functools.cache
-def built_in(name: str) -> Kept:
+def built_in(name: str) -> KeptSource:
     """The file of a built-in method."""
     if name not in built_ins():
         raise BenchError(f"{name!r} is not a built-in method.")
     point = built_ins()[name]
     path = Path(inspect.getfile(importlib.import_module(point.module)))
-    return Kept(path.read_bytes(), point.attr, str(path), name)
+    return KeptSource(MethodFiles(path.read_bytes(), str(path)), point.attr, name)
 
 
 @functools.cache
@@ -137,29 +145,14 @@ def _is_published(function: Callable[..., Any]) -> bool:
     return module is not None and exposed and is_installed(module.__name__)
 
 
-def _module_file(method: Method) -> Kept:
+def _module_file(method: Method) -> KeptSource:
     point = installed_methods().get(method.spec)
     module, entry = (point.module, point.attr) if point else method.spec.rsplit(":", 1)
     path = Path(getattr(sys.modules[module], "__file__", None) or "")
     if path.suffix != ".py":
         raise BenchError(f"Cannot keep {method.spec}: the module {module} is not a Python file.")
-    return Kept(path.read_bytes(), entry, str(path))
-
-
-def _refuse_local_imports(kept: Kept) -> None:
-    for node in ast.walk(ast.parse(kept.content)):
-        if isinstance(node, ast.Import):
-            modules = [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            modules = ["." * node.level + (node.module or "")]
-        else:
-            continue
-        for module in modules:
-            top = module.partition(".")[0]
-            beside = top and Path(kept.filename).with_name(f"{top}.py").exists()
-            if not top or (not is_installed(top) and (beside or _origin(top))):
-                with kept.errors_located():
-                    raise BenchError(
-                        f"{kept.filename}:{node.lineno}: {module} is not an installed package, and an entry "
-                        "keeps one file only. Move what the method needs into that file."
-                    )
+    if is_installed(module):
+        return KeptSource(MethodFiles(path.read_bytes(), str(path)), entry)
+    return KeptSource(
+        MethodFiles.read(str(path), path.parents[module.count(".") + (path.stem == "__init__")]), entry
+    )

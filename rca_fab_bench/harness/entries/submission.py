@@ -5,27 +5,26 @@ import io
 import json
 import os
 import shlex
-import sys
 import tempfile
-import traceback
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from rca_fab_bench.errors import BenchError, MethodError, whole_number
-from rca_fab_bench.harness.methods import MODULE_PREFIX, Method
-from rca_fab_bench.records.benchmark import load_task
-from rca_fab_bench.records.task import Task
+from rca_fab_bench.guard import refuse_in_a_method
+from rca_fab_bench.harness.methods import Method
 from rca_fab_bench.results.board import Addition, Board, name_taken
-from rca_fab_bench.results.model import Result, Spread, check_name
+from rca_fab_bench.results.model import Result, check_name
 from rca_fab_bench.results.predictions import read_predictions, score_predictions
+from rca_fab_bench.tasks.paper import load_task
+from rca_fab_bench.tasks.task import Task
 
 if TYPE_CHECKING:
-    from rca_fab_bench.harness.entries.sources import Kept
+    from rca_fab_bench.harness.entries.sources import KeptSource
     from rca_fab_bench.harness.replay.fresh_process import FreshProcess
 
 # Entries use seeds 0 to n − 1, and at least this many, so that nobody can pick lucky ones.
@@ -56,7 +55,7 @@ class Submission:
 
 def enter(submissions: Iterable[Submission], board: Board, overwrite: bool = False) -> list[Result]:
     """Score submissions together and add them to `board`. If any fails, none is added."""
-    _refuse_reentry()
+    refuse_in_a_method()
     submissions = list(submissions)
     tasks = {config: load_task(config) for config in {each.config for each in submissions}}
     _check_names([(each.name, tasks[each.config]) for each in submissions], board, overwrite)
@@ -74,42 +73,33 @@ def built_in_additions(results: Iterable[Result]) -> list[Addition]:
     """Results of built-in methods with their sources, ready for `Board.add_all`. Nothing is replayed."""
     from rca_fab_bench.harness.entries.sources import built_in
 
-    pairs = [(result, built_in(result.method)) for result in results]
-    return [
-        Addition(msgspec.structs.replace(result, source=kept.record), kept.content) for result, kept in pairs
-    ]
+    return [built_in(result.method).with_result(result) for result in results]
 
 
 def train_entries(
-    submissions: Sequence[Submission], sources: Sequence["Kept"], process: "FreshProcess"
+    submissions: Sequence[Submission], sources: Sequence["KeptSource"], process: "FreshProcess"
 ) -> list[tuple[Result, str | None]]:
     """The entry that each source gives with its submission's settings, and why replay refuses it, if it does."""
-    from rca_fab_bench.harness.evaluation import command
-    from rca_fab_bench.harness.replay.check import evaluate_and_replay
-    from rca_fab_bench.harness.running import MOST_SEEDS, prepare, redraw, with_draws
+    from rca_fab_bench.harness.evaluation import evaluate
+    from rca_fab_bench.harness.replay.check import train_and_replay
+    from rca_fab_bench.harness.trials import MOST_SEEDS, prepare
 
-    # Runs batch when they share their functions and their task. But a user's file may keep state in its
-    # globals, such as a generator, and an entry must not depend on what is trained beside it.
-    shared = {kept: kept.load() for kept in dict.fromkeys(sources) if kept.built_in}
+    methods = {kept: kept.load() for kept in dict.fromkeys(sources)}
     tasks = {config: load_task(config) for config in {each.config for each in submissions}}
+    draws = [whole_number("draws", each.draws, 0, MOST_SEEDS) for each in submissions]
     experiments = []
-    for index, (each, kept) in enumerate(zip(submissions, sources, strict=True)):
+    for each, kept in zip(submissions, sources, strict=True):
         whole_number("An entry's number of seeds", each.seeds, FEWEST_SEEDS, MOST_SEEDS)
-        whole_number("draws", each.draws, 0, MOST_SEEDS)
-        method = shared.get(kept) or kept.load(copy=index)
-        params = _as_stored(method.bind(each.params or {}))
-        experiments.append(prepare(method, tasks[each.config], params, each.features, each.seeds))
-    results, refusals = zip(*evaluate_and_replay(experiments, process), strict=True)
-    spreads: dict[int, dict[str, Spread]] = {}
-    for draws in {each.draws for each in submissions}:
-        chosen = [index for index, each in enumerate(submissions) if each.draws == draws]
-        spreads.update(zip(chosen, redraw([experiments[index] for index in chosen], draws), strict=True))
-    entries = []
-    for index, (experiment, kept) in enumerate(zip(experiments, sources, strict=True)):
-        for_readers = command(replace(experiment, method=replace(experiment.method, spec=kept.spec)))
-        changes = {"name": submissions[index].name, "command": for_readers, "source": kept.record}
-        entries.append(with_draws(msgspec.structs.replace(results[index], **changes), spreads[index]))
-    return list(zip(entries, refusals, strict=True))
+        params = _as_stored(methods[kept].bind(each.params or {}))
+        experiments.append(prepare(methods[kept], tasks[each.config], params, each.features, each.seeds))
+    trials, refusals = train_and_replay(experiments, process)
+    return [
+        (
+            msgspec.structs.replace(result, name=submissions[index].name, source=sources[index].record),
+            refusals.get(index),
+        )
+        for index, result in enumerate(evaluate(experiments, trials, draws))
+    ]
 
 
 def score_kept_table(content: bytes, suffix: str, name: str, task: Task) -> Result:
@@ -131,7 +121,7 @@ def _scored_methods(submissions: list[Submission]) -> list[Addition]:
         outcomes = train_entries(submissions, sources, process)
         if refused := [f"{result.name!r} is refused. {reason}" for result, reason in outcomes if reason]:
             raise MethodError("\n".join(refused))
-    return [Addition(result, kept.content) for (result, _), kept in zip(outcomes, sources, strict=True)]
+    return [kept.with_result(result) for (result, _), kept in zip(outcomes, sources, strict=True)]
 
 
 def _scored_table(submission: Submission, task: Task) -> Addition:
@@ -185,12 +175,3 @@ def _check_names(wanted: list[tuple[str, Task]], board: Board, overwrite: bool) 
         if identity in taken and not overwrite:
             raise name_taken(name, task.config)
         seen.add(identity)
-
-
-def _refuse_reentry() -> None:
-    """A method's file is run again to load it, here and in `verify`. It must not submit itself each time."""
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        if frame.f_globals.get("__name__", "").startswith(MODULE_PREFIX):
-            raise BenchError(
-                'loading the method calls submit again. Put that call under `if __name__ == "__main__":`'
-            )

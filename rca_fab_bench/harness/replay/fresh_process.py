@@ -24,7 +24,7 @@ class FreshProcess:
     """
 
     def __init__(self, module: str) -> None:
-        self._scratch = tempfile.TemporaryDirectory(prefix="rca-fab-bench-")
+        self._scratch = tempfile.TemporaryDirectory(prefix="rca-fab-bench-", ignore_cleanup_errors=True)
         self._folder = Path(self._scratch.name)
         empty = self._folder / "empty"
         empty.mkdir()
@@ -36,14 +36,18 @@ class FreshProcess:
                 stdout=subprocess.DEVNULL,
                 stderr=log,
                 cwd=empty,
-                env={**os.environ, "PYTHONPATH": paths, "TMPDIR": str(empty)},
+                env={
+                    **os.environ,
+                    "PYTHONPATH": paths,
+                    **dict.fromkeys(["TMPDIR", "TEMP", "TMP"], str(empty)),
+                },
             )
 
     def call(self, function: Callable[[Any], Outcome], argument: Any, seconds: float) -> Outcome:
         """`function(argument)`, or `subprocess.TimeoutExpired` after `seconds`."""
         self._process.communicate(cloudpickle.dumps((function, argument)), seconds)
         if not (self._folder / "outcome").exists():
-            last_words = (self._folder / "log").read_text(errors="replace").strip().rpartition("\n")[2]
+            last_words = (self._folder / "log").read_text("utf-8", "replace").strip().rpartition("\n")[2]
             raise BenchError(f"A fresh process ended with status {self._process.returncode}. {last_words}")
         return pickle.loads((self._folder / "outcome").read_bytes())
 

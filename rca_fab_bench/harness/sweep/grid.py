@@ -11,10 +11,12 @@ from typing import Any
 
 from rca_fab_bench.errors import BenchError, whole_number
 from rca_fab_bench.features.registry import Featurizer, featurizer
+from rca_fab_bench.federation.own_code import OwnCode
+from rca_fab_bench.federation.parcels import fingerprint
 from rca_fab_bench.generator.configs import config_name
 from rca_fab_bench.harness.methods import Method, MethodLike, find_method
-from rca_fab_bench.harness.running import MOST_SEEDS
-from rca_fab_bench.harness.sweep.code_digest import digest_of, package_digest
+from rca_fab_bench.harness.sweep.code_digest import package_digest
+from rca_fab_bench.harness.trials import MOST_SEEDS
 
 MOST_CELLS = 100_000
 
@@ -44,7 +46,7 @@ def grid(
     params: Mapping[str, Any] | None = None,
     features: Any = "vocabulary",
     seeds: int = 5,
-    device: str = "cpu",
+    device: str = "auto",
 ) -> list[Cell]:
     """The distinct cells, checked. Each axis is one value or several; a parameter goes to the methods that take it."""
     seeds = whole_number("seeds", seeds, 1, MOST_SEEDS)
@@ -66,9 +68,13 @@ def grid(
     configs = [config_name(alpha=a, clients=k, seed=s) for a, k, s in itertools.product(*data)]
     cells: dict[str, Cell] = {}
     for label, method, own in zip(_labels(found), found, axes, strict=True):
-        code = package_digest(), method.spec, digest_of(method.source), digest_of(method.function)
+        code = (
+            package_digest(),
+            method.spec,
+            fingerprint((method.files, method.function), OwnCode(method.home)),
+        )
         bound = [method.bind(dict(zip(own, row, strict=True))) for row in itertools.product(*own.values())]
-        digests = [digest_of(sorted(values.items())) for values in bound]
+        digests = [fingerprint(values) for values in bound]
         for config, kind, (values, digest) in itertools.product(
             configs, featurizers, zip(bound, digests, strict=True)
         ):
@@ -110,10 +116,10 @@ def _settings(methods: list[Method], params: Mapping[str, Any], epsilon: Any) ->
 
 def _labels(methods: list[Method]) -> list[str]:
     """Each method's name, numbered where different methods share one."""
-    distinct = list(dict.fromkeys((m.name, m.spec, m.source or id(m.function)) for m in methods))
+    distinct = list(dict.fromkeys((m.name, m.spec, m.files or id(m.function)) for m in methods))
     counts = Counter(name for name, *_ in distinct)
     return [
-        f"{m.name} #{distinct.index((m.name, m.spec, m.source or id(m.function))) + 1}"
+        f"{m.name} #{distinct.index((m.name, m.spec, m.files or id(m.function))) + 1}"
         if counts[m.name] > 1
         else m.name
         for m in methods

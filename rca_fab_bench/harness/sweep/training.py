@@ -11,9 +11,9 @@ from rca_fab_bench.harness.sweep.code_digest import package_digest
 from rca_fab_bench.harness.sweep.grid import Cell
 from rca_fab_bench.harness.trials import MOST_RUNS, Experiment
 from rca_fab_bench.harness.workers import PROCESS_GIGABYTES, completed
-from rca_fab_bench.records.benchmark import draw_parameters, load_task
 from rca_fab_bench.results.model import Result
 from rca_fab_bench.results.stored import read_results
+from rca_fab_bench.tasks.paper import draw_parameters, load_task
 
 # A job is what a kill can lose and what one worker takes. Larger ones batch better, up to about these sizes.
 FEWEST_JOB_RUNS = 32

@@ -6,10 +6,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from rca_fab_bench.harness.study import Study
-from rca_fab_bench.records.benchmark import CONFIGS
 from rca_fab_bench.reports.figures import COLORS, GREY, new_figure
 from rca_fab_bench.reports.study.tables import TEST_TITLES, published
 from rca_fab_bench.results.model import IN_DISTRIBUTION, Result
+from rca_fab_bench.tasks.paper import CONFIGS
 
 
 def privacy_figure(study: Study) -> Figure:

@@ -6,10 +6,10 @@ from importlib import resources
 from typing import Any
 
 from rca_fab_bench.harness.study import Study
-from rca_fab_bench.records.benchmark import CONFIGS
 from rca_fab_bench.reports.text_table import text_table
 from rca_fab_bench.reports.wording import epsilon
 from rca_fab_bench.results.model import DISJOINT, IN_DISTRIBUTION, Result
+from rca_fab_bench.tasks.paper import CONFIGS
 
 TEST_TITLES = {IN_DISTRIBUTION: "In-distribution", DISJOINT: "Template-disjoint"}
 LEGEND = "Accuracy in %: the mean of five seeds, with its 95% t-interval. The paper's is on its own records."

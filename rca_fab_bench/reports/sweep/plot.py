@@ -9,12 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from rca_fab_bench.records.benchmark import LABELS
 from rca_fab_bench.reports.figures import COLORS, GREY, new_figure
 from rca_fab_bench.reports.sweep.table import Point, axis_name, points, uncertainty, value_text
 from rca_fab_bench.reports.text_table import printable
 from rca_fab_bench.reports.wording import TEST_NAMES
 from rca_fab_bench.results.model import IN_DISTRIBUTION
+from rca_fab_bench.tasks.paper import LABELS
 
 MOST_LINES = 14
 MOST_TICKS = 8

@@ -9,12 +9,12 @@ from typing import Any
 import pandas as pd
 
 from rca_fab_bench.harness.sweep.grid import Cell
-from rca_fab_bench.records.benchmark import draw_parameters
 from rca_fab_bench.reports import wording
 from rca_fab_bench.reports.text_table import text_table
 from rca_fab_bench.results.frame import load_results
 from rca_fab_bench.results.intervals import t_interval
 from rca_fab_bench.results.model import IN_DISTRIBUTION, Result
+from rca_fab_bench.tasks.paper import draw_parameters
 
 MOST_SUMMARY_ROWS = 60
 

@@ -14,19 +14,20 @@ import msgspec
 
 from rca_fab_bench.errors import BenchError
 from rca_fab_bench.harness.entries.discrepancies import TOLERANCE, differences, inconsistencies
-from rca_fab_bench.harness.entries.sources import Kept, built_in, built_ins
+from rca_fab_bench.harness.entries.sources import KeptSource, built_in, built_ins
 from rca_fab_bench.harness.entries.submission import (
     REPLAY_MODULE,
     Submission,
     score_kept_table,
     train_entries,
 )
+from rca_fab_bench.harness.method_files import MethodFiles
 from rca_fab_bench.harness.replay.fresh_process import FreshProcess
 from rca_fab_bench.harness.workers import check_workers, completed
-from rca_fab_bench.records.benchmark import load_task
 from rca_fab_bench.results.board import Board
 from rca_fab_bench.results.model import Result
 from rca_fab_bench.results.stored import check_complete, read_results
+from rca_fab_bench.tasks.paper import load_task
 
 # Each job starts a replay process, and its entries train together, so a job should not be much smaller.
 ENTRIES_PER_JOB = 24
@@ -64,7 +65,7 @@ class _Claim(NamedTuple):
     """An entry and its source: all that a worker needs."""
 
     entry: Result
-    content: bytes
+    files: MethodFiles
 
 
 def verify(
@@ -100,7 +101,7 @@ def verify(
     claims = []
     for entry in selected:
         try:
-            claim = _Claim(entry, board.read_source(entry))
+            claim = _Claim(entry, _kept_files(board, entry))
             if skip_downloads and _needs_download(entry):
                 reach(Verdict(entry.name, entry.dataset.config, inconsistencies(entry), skipped=True))
             else:
@@ -152,13 +153,20 @@ def _check_listing(board: Board, entries: list[Result]) -> list[Verdict]:
     return [Verdict("leaderboard.json", problems=problems)] if problems else []
 
 
+def _kept_files(board: Board, entry: Result) -> MethodFiles:
+    path = board.source_path(entry)
+    assert entry.source
+    helpers = tuple((name, (path.parent / name).read_bytes()) for name in sorted(entry.source.helpers))
+    return MethodFiles(path.read_bytes(), entry.source.file, helpers)
+
+
 def _needs_download(entry: Result) -> bool:
-    return entry.featurizer is not None and entry.featurizer.partition(":")[0] not in ("vocabulary", "hashed")
+    return (entry.featurizer or "vocabulary").partition(":")[0] not in ("vocabulary", "hashed", "sparse")
 
 
 def _split(claims: list[_Claim], workers: int) -> list[list[_Claim]]:
     """Jobs of neighbours, as entries batch when they share their features, data and source."""
-    claims = sorted(claims, key=lambda c: (c.entry.featurizer or "", c.entry.dataset.config, c.content))
+    claims = sorted(claims, key=lambda c: (c.entry.featurizer or "", c.entry.dataset.config, c.files.main))
     count = min(len(claims), max(workers, math.ceil(len(claims) / ENTRIES_PER_JOB)))
     return [claims[len(claims) * job // count : len(claims) * (job + 1) // count] for job in range(count)]
 
@@ -178,7 +186,7 @@ def _verify_job(job: tuple[list[_Claim], float]) -> list[Verdict]:
 def _check_table(claim: _Claim) -> list[str]:
     entry, suffix = claim.entry, Path(claim.entry.source.file if claim.entry.source else "").suffix
     try:
-        found = score_kept_table(claim.content, suffix, entry.name, load_task(entry.dataset.config))
+        found = score_kept_table(claim.files.main, suffix, entry.name, load_task(entry.dataset.config))
         return [*differences(entry, found, 0), *inconsistencies(entry)]
     except BenchError as error:
         return [str(error)]
@@ -201,18 +209,18 @@ def _check_code(claims: Sequence[_Claim], tolerance: float) -> list[list[str]]:
         return [*_check_code(claims[:half], tolerance), *_check_code(claims[half:], tolerance)]
     for (index, kept), (found, refusal) in zip(runs, outcomes, strict=True):
         entry = claims[index].entry
-        if kept.content != claims[index].content:
+        if kept.files != claims[index].files:
             found = msgspec.structs.replace(found, source=entry.source)
         problems[index] += [*filter(None, [refusal]), *differences(entry, found, tolerance)]
     return [list(dict.fromkeys(found)) for found in problems]
 
 
-def _sources(claim: _Claim) -> list[Kept]:
+def _sources(claim: _Claim) -> list[KeptSource]:
     """The kept source and, if the entry's command names a built-in method that differs from it, that too."""
     entry, source = claim.entry, claim.entry.source
     if source is None or not source.entry:
         raise BenchError("Its source does not name the method's function.")
-    kept = Kept(claim.content, source.entry, source.file)
+    kept = KeptSource(claim.files, source.entry)
     if entry.method not in built_ins() or not entry.command.startswith(f"rca-fab-bench run {entry.method} "):
         return [kept]
     return list(dict.fromkeys([replace(kept, built_in=entry.method), built_in(entry.method)]))

@@ -8,7 +8,6 @@ from rca_fab_bench.errors import BenchError
 from rca_fab_bench.reports.terminal import leaderboard_tables
 from rca_fab_bench.reports.text_table import show
 from rca_fab_bench.results.board import Board, leaderboard_json
-from rca_fab_bench.results.model import Result
 from rca_fab_bench.results.stored import published_entries
 
 

@@ -6,7 +6,8 @@ from rca_fab_bench.errors import BenchError
 from rca_fab_bench.generator.configs import CONFIGS, VERSION, config_name, draw_parameters
 from rca_fab_bench.generator.sources import LABELS
 from rca_fab_bench.generator.splits import CLIENT_ROWS, SPLITS, TEST_BANKS, Split, config_sha256, draw_clients
-from rca_fab_bench.records.task import Task, TestSet
+from rca_fab_bench.guard import refuse_in_a_method
+from rca_fab_bench.tasks.task import Task, TestSet
 
 __all__ = ["CONFIGS", "LABELS", "SPLITS", "draw_parameters", "load_split", "load_task"]
 
@@ -23,6 +24,7 @@ def load_task(
     Every draw has the published test sets, and `load_task(task.config)` gives the same records again.
     Published tasks and the test sets are loaded once and shared between callers: do not change them.
     """
+    refuse_in_a_method()
     name = config_name(config, alpha=alpha, clients=clients, seed=seed)
     return _published_task(name) if name in CONFIGS else _task(name)
 
@@ -31,6 +33,7 @@ def load_split(config: str, split: str) -> Split:
     """Every column of one split of a config, frame ids and clean labels included."""
     from rca_fab_bench.generator import parquet  # pyarrow is slow to import
 
+    refuse_in_a_method()
     name = config_name(config)
     if split not in SPLITS:
         raise BenchError(f"Unknown split {split!r}. Choose {', '.join(SPLITS)}.")

@@ -1,5 +1,6 @@
 """The paper's study from one call: its runs, tables, figures, checks and leaderboard."""
 
+import dataclasses
 import hashlib
 import os
 import sys
@@ -12,11 +13,11 @@ from rca_fab_bench.harness.entries.submission import built_in_additions
 from rca_fab_bench.harness.study import CONFIGURATIONS, Study, run_study, validation_accuracy
 from rca_fab_bench.harness.trials import Trial
 from rca_fab_bench.reports.figures import png
-from rca_fab_bench.reports.leaderboard.overview import board_with_page
 from rca_fab_bench.reports.study.figures import privacy_figure, skew_figure
 from rca_fab_bench.reports.study.tables import markdown
 from rca_fab_bench.results.board import LISTING, Board
 from rca_fab_bench.results.model import Result
+from rca_fab_bench.verbs.leaderboard import board_with_page
 
 FIGURES = {"figure1.png": privacy_figure, "figure2.png": skew_figure}
 REPORTS = ("tables.md", "checks.json", *FIGURES)
@@ -93,7 +94,7 @@ def _run_file(result: Result, position: int, trial: Trial) -> bytes:
         },
         "validation_accuracy": validation_accuracy(result, trial),
         "communication_bytes": trial.ledger.bytes,
-        "ledger": trial.ledger.exchanges,
+        "ledger": [dataclasses.replace(each, sites=tuple(each.sites)) for each in trial.ledger.exchanges],
     }
     return _json(run)
 

@@ -16,15 +16,15 @@ from torch import Tensor
 
 from rca_fab_bench.errors import BenchError, whole_number
 from rca_fab_bench.features.registry import featurizer
-from rca_fab_bench.federation.roster import Roster
-from rca_fab_bench.federation.run import Run
-from rca_fab_bench.federation.scheduler import execute
+from rca_fab_bench.federation.roster import Facts, Roster
 from rca_fab_bench.federation.server import Federation
 from rca_fab_bench.federation.views import Holder, batched
 from rca_fab_bench.generator.configs import MAX_SEED
-from rca_fab_bench.harness.planning import plan_privacy
 from rca_fab_bench.harness.trials import MOST_RUNS
 from rca_fab_bench.privacy.accounting import DELTA, Gaussian, NoiseSite, Unit, gaussian_epsilon, gaussian_mu
+from rca_fab_bench.runtimes.run import Run
+from rca_fab_bench.runtimes.scheduler import execute
+from rca_fab_bench.verbs.plan_privacy import plan_privacy
 
 ASSUMPTION = "an unsampled Gaussian mechanism"
 CONFIDENCE = 0.95
@@ -130,10 +130,10 @@ def mu_lower_bound(plus: NDArray[np.float64], minus: NDArray[np.float64]) -> flo
 
 def _scores(release: Gaussian, rounds: int, sign: int, seeds: range) -> tuple[NDArray[np.float64], float]:
     """The attack's score for each seed when the canary has this sign, and the μ that the ledger claims."""
-    x = torch.zeros(sum(_SIZES), 1)
+    x = np.zeros((sum(_SIZES), 1), np.float32)
     x[sum(_SIZES[:_CANARY_CLIENT])] = sign
-    labels = torch.zeros(len(x), dtype=torch.int64)
-    roster = Roster([""] * len(x), x, labels, _SIZES, ("canary",), featurizer("vocabulary"))
+    facts = Facts(("canary",), ("",) * len(_SIZES), _SIZES, featurizer("vocabulary"), 1, torch.device("cpu"))
+    roster = Roster(facts, [""] * len(x), x, np.zeros(len(x), np.int64))
     # The canary's fab weighs most. An untrusted server sees each fab's message alone, as if no other had weight.
     weights = [0.0 if release.noise_at == "client" else 1.0] * len(_SIZES)
     weights[_CANARY_CLIENT] = 2.0

@@ -35,7 +35,7 @@ def sweep(
     params: Mapping[str, Any] | None = None,
     features: str | Iterable[str] = "vocabulary",
     seeds: int = 5,
-    device: str = "cpu",
+    device: str = "auto",
     out: str | os.PathLike[str] = "sweep",
     workers: int | None = None,
     scheduler: str | None = None,

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rca_fab_bench.harness.entries.submission import FEWEST_SEEDS, Submission, enter
-from rca_fab_bench.reports.leaderboard.overview import board_with_page
 from rca_fab_bench.reports.terminal import describe, describe_rank
 from rca_fab_bench.reports.text_table import show
 from rca_fab_bench.results.model import Result
 from rca_fab_bench.results.stored import published_entries
+from rca_fab_bench.verbs.leaderboard import board_with_page
 
 Folder = str | os.PathLike[str]
 

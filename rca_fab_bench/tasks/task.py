@@ -35,3 +35,8 @@ class Task:
     config: str = "custom"
     version: str = ""
     sha256: str = ""
+    site_names: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.site_names:
+            object.__setattr__(self, "site_names", tuple(f"fab{site}" for site in range(len(self.sizes))))

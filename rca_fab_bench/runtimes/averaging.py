@@ -1,0 +1,162 @@
+"""The mean of one call's messages, plain or private, built up as they come."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from rca_fab_bench.errors import MethodError
+from rca_fab_bench.federation import arrays
+from rca_fab_bench.federation.parcels import Parcel
+from rca_fab_bench.privacy.clipping import Outer, Part, clipped_sum
+from rca_fab_bench.privacy.release import Release
+
+# Private messages wait until they are this many or have this many bytes, and are then clipped together.
+MOST_WAITING = 1_000
+MOST_WAITING_BYTES = 4_000_000
+
+
+class Mean:
+    """`weights` has one for each unit that will send. `known` has the digests of what the server holds itself.
+
+    A module's frozen tensors and buffers are set aside, and come back bit for bit unless a client changed them.
+    """
+
+    def __init__(self, release: Release | None, weights: NDArray[np.float64], known: set[Hashable]) -> None:
+        self.release, self.weights, self._known = release, weights, known
+        self._clipped = np.zeros(len(weights), bool)
+        self._first: tuple[int, Parcel] | None = None
+        self._aside: dict[int, int] = {}
+        self._changes: dict[int, Tensor] = {}
+        self._waiting: dict[int, list[Part]] = {}
+        self._sums: list[Tensor] = []
+
+    def admit(self, sender: int, message: Parcel) -> Parcel:
+        """Refuse a message whose form is not that of the first, and return the first."""
+        if self._first is None:
+            if not message.arrays:
+                raise MethodError("the client function returned nothing to average")
+            self._first = sender, message
+            self._aside = {i: d for i, d in message.digests.items() if not self.release or d in self._known}
+        number, first = self._first
+        # Whether a buffer gets noise must not depend on who changed it.
+        if message.form != first.form or (self.release and self._changed(message)):
+            raise MethodError(
+                "a mean needs messages of one form, with the same keys, shapes and attributes, but "
+                f"number {number} returned {_described(first)} and number {sender} {_described(message)}"
+            )
+        return first
+
+    def add(self, place: int, sender: int, message: Parcel) -> None:
+        """Take in the message of the unit at `place`."""
+        first, weight = self.admit(sender, message), self.weights[place]
+        for position in self._changed(message):
+            new, old = numbers([message.arrays[position], first.arrays[position]])
+            change = weight * (new - old).where(new != old, 0)
+            self._changes[position] = self._changes.get(position, 0) + change
+        parts = numbers(
+            [array for position, array in enumerate(message.arrays) if position not in self._aside]
+        )
+        if not self.release:
+            terms = [torch.outer(*map(Tensor.to_dense, p)) if isinstance(p, Outer) else p for p in parts]
+            refuse_unusable([*terms, *self._changes.values()], sender)
+            return self.add_sums([], [term * weight for term in terms], [])
+        self._waiting[place] = parts
+        stored = sum(
+            arrays.size(factor) for part in parts for factor in (part if isinstance(part, Outer) else [part])
+        )
+        if len(self._waiting) >= MOST_WAITING or len(self._waiting) * stored >= MOST_WAITING_BYTES:
+            self._clip_waiting()
+
+    def add_sums(self, places: Any, sums: Sequence[Tensor], clipped: Any) -> None:
+        """Take in the weighted sums of the units at `places`, and which of those were clipped."""
+        self._sums = [a + b for a, b in zip(self._sums, sums, strict=True)] if self._sums else list(sums)
+        if self.release:
+            self._clipped[places] = clipped
+
+    @property
+    def clipped_fraction(self) -> float:
+        """It has no noise, so it must never reach a method."""
+        return int(np.count_nonzero(self._clipped)) / len(self._clipped)
+
+    def close(self, key: Callable[[str], int]) -> Any:
+        """The mean, in the form that was sent. With an adaptive clip, also the noisy count that it needs."""
+        self._clip_waiting()
+        assert self._first
+        release, first = self.release, self._first[1]
+        means = iter(release.noisy_mean(self._sums, key) if release else self._sums)
+        contents = []
+        for position, sent in enumerate(first.arrays):
+            if position not in self._aside:
+                contents.append(arrays.like(next(means) if release else _as_precise(next(means), sent), sent))
+            elif position in self._changes:
+                contents.append(arrays.like(numbers([sent])[0] + self._changes[position], sent))
+            else:
+                contents.append(arrays.copy(sent))
+        [mean] = first.unpack(contents)
+        if release and release.count_share:
+            return mean, release.noisy_unclipped_fraction(self.weights, self._clipped, key)
+        return mean
+
+    def _changed(self, message: Parcel) -> list[int]:
+        return [position for position, digest in self._aside.items() if message.digests[position] != digest]
+
+    def _clip_waiting(self) -> None:
+        if self.release and any(self._waiting.values()):
+            places, stacked = (
+                list(self._waiting),
+                list(map(_stacked, zip(*self._waiting.values(), strict=True))),
+            )
+            device = (stacked[0].left if isinstance(stacked[0], Outer) else stacked[0]).device
+            weights, clip = torch.from_numpy(self.weights[places]).to(device), torch.tensor(self.release.clip)
+            sums, clipped = clipped_sum(stacked, weights, clip, self.release.gaussian.nonnegative)
+            self.add_sums(places, sums, clipped.cpu().numpy())
+        self._waiting = {}
+
+
+def numbers(sent: Sequence[Any]) -> list[Any]:
+    """Arrays as the float tensors that their mean is taken in."""
+
+    def floats(array: Any, wide: bool = True) -> Tensor:
+        tensor = arrays.as_tensor(array)
+        return tensor.to(torch.float64 if wide and tensor.element_size() == 8 else torch.float32)
+
+    return [
+        Outer(*(floats(f, False) for f in each)) if isinstance(each, Outer) else floats(each) for each in sent
+    ]
+
+
+def refuse_unusable(tensors: Sequence[Tensor], sender: int) -> None:
+    """−∞ may stand for a mask or for the logarithm of zero."""
+    for tensor in tensors:
+        values = tensor.values() if tensor.is_sparse else tensor
+        if values.is_floating_point() and values.numel() and not values.max().item() < math.inf:
+            raise MethodError(f"client {sender} returned NaN or infinity; is a step too large?")
+
+
+def _as_precise(mean: Tensor, sent: Any) -> Tensor:
+    """A plain mean at the precision that was sent. That of equal integers is exactly that integer."""
+    mean = mean.coalesce() if mean.is_sparse else mean
+    if isinstance(sent, Outer) or getattr(sent, "is_quantized", False):
+        return mean
+    dtype = sent.dtype if isinstance(sent, Tensor) else arrays.as_tensor(sent).dtype
+    if dtype.is_floating_point or mean.is_sparse:
+        return mean.to(dtype) if dtype.is_floating_point else mean
+    whole = mean.round()
+    return whole.where(torch.isclose(mean, whole, 8 * torch.finfo(mean.dtype).eps, 0), mean)
+
+
+def _stacked(parts: Sequence[Any]) -> Part:
+    if isinstance(parts[0], Outer):
+        return Outer(*map(_stacked, zip(*parts, strict=True)))  # type: ignore[arg-type]
+    stacked = torch.stack(list(parts))
+    return stacked.coalesce() if stacked.is_sparse else stacked
+
+
+def _described(message: Parcel) -> str:
+    keys = [each for each in message.shared() if isinstance(each, str)]
+    return f"{[list(array.shape) for array in message.arrays]}" + (f" under {keys[:8]}" if keys else "")

@@ -1,0 +1,71 @@
+"""One method on one roster with one seed, and all that the harness keeps for it."""
+
+import random
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+
+from rca_fab_bench import randomness
+from rca_fab_bench.federation.ledger import Ledger
+from rca_fab_bench.federation.own_code import OwnCode
+from rca_fab_bench.federation.parcels import pack
+from rca_fab_bench.federation.roster import Roster
+from rca_fab_bench.federation.server import Call, ClientFunction, LocalModels
+
+Tap = Callable[["Run", Call, Callable[[Call], Any]], Any]
+
+
+@dataclass(eq=False)
+class Run:
+    """`method(federation, **params)`, to be carried out by `scheduler.execute`, which fills in the rest.
+
+    `observe(run, final)` is called whenever `models` holds a checkpoint's or the final ones. `tap(run, call, ask)`, if
+    given, stands between the server and `ask`, which carries out a call.
+    """
+
+    method: Callable[..., Any]
+    params: dict[str, Any]
+    roster: Roster
+    seed: int
+    code: OwnCode = field(default_factory=OwnCode)
+    batching: bool = True
+    max_epsilon: float | None = None
+    observe: Callable[["Run", bool], None] | None = None
+    tap: Tap | None = None
+    ledger: Ledger = field(default_factory=Ledger)
+    models: list[Any] = field(default_factory=list)
+    # What lies at the sites: their states, the digests of what they have been sent, and their own models by call.
+    states: dict[int, dict[str, Any]] = field(default_factory=dict)
+    received: dict[int, set[Hashable]] = field(default_factory=dict)
+    public: set[Hashable] = field(default_factory=set)
+    local_models: WeakKeyDictionary[LocalModels, list[Any]] = field(default_factory=WeakKeyDictionary)
+    functions: dict[Hashable, ClientFunction] = field(default_factory=dict)
+
+    def hint(self) -> str:
+        """For a server that fails, perhaps because it hoped to find what its clients left in a list or a dict."""
+        code = OwnCode(self.code.home)
+        code.named = []
+        pack(None, self.functions.values(), code, lenient=True)
+        if not any(isinstance(each, list | dict | set) and not each for each in code.named):
+            return ""
+        return (
+            ". Note that each client works on its own copy of the globals and closures that its function uses. "
+            "What it adds to those never reaches the server: only its return value does"
+        )
+
+    def key(self, purpose: str) -> int:
+        """The key of this seed's stream for `purpose` in the current call."""
+        return randomness.key(self.seed, purpose, len(self.ledger.exchanges))
+
+
+def seed_global_generators(key: int) -> None:
+    """Make ordinary code that uses torch's, NumPy's or Python's global generator repeatable."""
+    torch.default_generator.manual_seed(key)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed_all(key)
+    np.random.seed(key >> 32)
+    random.seed(key)

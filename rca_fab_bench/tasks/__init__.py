@@ -1,0 +1,1 @@
+"""What the harness runs a method on: named sites with their records, and test sets."""
