@@ -20,19 +20,19 @@ MOST_HOLDOUTS = 6
 
 
 @dataclass(frozen=True, eq=False)
-class Split:
+class Fold:
     """The rows to train and to test on, both in order and so site by site."""
 
     repeat: int
     train: Indices
     test: Indices
 
-    def within(self, rows: slice) -> "Split":
+    def within(self, rows: slice) -> "Fold":
         """The split of the records at `rows` alone."""
         train, test = (
             each[slice(*np.searchsorted(each, [rows.start, rows.stop]))] for each in (self.train, self.test)
         )
-        return Split(self.repeat, train, test)
+        return Fold(self.repeat, train, test)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ class Plan:
     is the ratio of test to training records where the parts train on each other, and otherwise 0.
     """
 
-    splits: list[Split]
+    splits: list[Fold]
     parts: Indices
     overlap: float
     cutoff: datetime.date | None = None
@@ -62,9 +62,7 @@ def cross_validation(records: Records, repeats: int | None, seed: int) -> Plan:
         ties = randomness.permutation(randomness.key(seed, "folds", repeat), len(firsts))
         order = np.lexsort((ties, records.sites[firsts]))
         folds = (np.argsort(order) % count)[records.groups]
-        splits += [
-            Split(repeat, np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(count)
-        ]
+        splits += [Fold(repeat, np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in range(count)]
         parts.append(folds + repeat * count)
     return Plan(splits, np.stack(parts), 1 / (count - 1))
 
@@ -96,9 +94,7 @@ def by_date(records: Records, days: Indices, cutoff: int | None = None) -> Plan:
     ]
     parts = np.zeros((1, len(records)), np.int64)
     parts[0, order] = np.arange(len(test)) * PERIODS // len(test)
-    return Plan(
-        [Split(0, np.flatnonzero(days < cutoff), test)], parts, 0.0, datetime.date.fromordinal(cutoff)
-    )
+    return Plan([Fold(0, np.flatnonzero(days < cutoff), test)], parts, 0.0, datetime.date.fromordinal(cutoff))
 
 
 def held_out_sites(records: Records, plan: Plan) -> Plan:
@@ -113,5 +109,5 @@ def held_out_sites(records: Records, plan: Plan) -> Plan:
         held = test[turns[test] == turn]
         others = train[(turns[train] != turn) & ~np.isin(records.groups[train], records.groups[held])]
         if len(held) and len(others):
-            splits.append(Split(0, others, held))
+            splits.append(Fold(0, others, held))
     return Plan(splits, turns[None], 1 / (count - 1), plan.cutoff)

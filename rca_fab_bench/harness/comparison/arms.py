@@ -12,7 +12,7 @@ from rca_fab_bench.harness.comparison.shared_features import SharedFeatures
 from rca_fab_bench.harness.methods import Method
 from rca_fab_bench.harness.trials import Experiment, train
 from rca_fab_bench.records.own import Indices, Records
-from rca_fab_bench.records.splits import Plan, Split
+from rca_fab_bench.records.splits import Fold, Plan
 from rca_fab_bench.results.resampling import UNSCORED
 from rca_fab_bench.tasks.task import Task, TestSet
 
@@ -70,7 +70,7 @@ class Trainer:
         return arms
 
     def _train(
-        self, arms: dict[Learner, Arm], split: Split, features: Featurizer, pool: bool, seed: int
+        self, arms: dict[Learner, Arm], split: Fold, features: Featurizer, pool: bool, seed: int
     ) -> None:
         records = self.records
         sites, sizes = np.unique(records.sites[split.train], return_counts=True)

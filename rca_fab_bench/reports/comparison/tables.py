@@ -17,7 +17,7 @@ LEGEND = (
 SKEW_LEGEND = "Skew is the % of a site's records that would need another label to match the mix of all sites."
 
 
-class Cell(NamedTuple):
+class ReportCell(NamedTuple):
     """`sign` is that of a clear difference."""
 
     text: str
@@ -25,10 +25,10 @@ class Cell(NamedTuple):
     sign: int = 0
 
 
-class Table(NamedTuple):
+class ReportTable(NamedTuple):
     title: str
     header: list[str]
-    rows: list[list[Cell]]
+    rows: list[list[ReportCell]]
 
 
 def facts(findings: Findings) -> list[tuple[str, str]]:
@@ -54,18 +54,18 @@ def method_name(method: MethodScores) -> str:
     return f"{method.name} ({params})" if params else method.name
 
 
-def site_table(findings: Findings, metric: str) -> Table:
+def site_table(findings: Findings, metric: str) -> ReportTable:
     """All sites together, then each one."""
     rows = [
         [
-            Cell(site.name),
+            ReportCell(site.name),
             *(_score(each, metric) for each in (site.alone, site.federated)),
             _difference(site.federated_minus_alone, metric),
             *(
                 _score(each, metric)
                 for each in (site.pooled, site.held_out, site.majority, site.own_majority)
             ),
-            Cell(f"{site.records:,}"),
+            ReportCell(f"{site.records:,}"),
         ]
         for site in (findings.overall, *findings.sites)
     ]
@@ -80,37 +80,39 @@ def site_table(findings: Findings, metric: str) -> Table:
         "Own majority",
         "Records",
     ]
-    return Table(f"{METRIC_NAMES[metric]} by site", header, rows)
+    return ReportTable(f"{METRIC_NAMES[metric]} by site", header, rows)
 
 
-def method_table(findings: Findings) -> Table:
+def method_table(findings: Findings) -> ReportTable:
     """Each federated method and what it sends, beside pooling."""
     first, pooled = findings.methods[0], findings.overall.pooled
     rows = [
         [
-            Cell(method_name(method)),
-            Cell(method.track),
+            ReportCell(method_name(method)),
+            ReportCell(method.track),
             *_both(method.scores),
-            Cell("") if method is first else _difference(method.minus_first),
-            Cell(wording.byte_count(method.communication_bytes)),
+            ReportCell("") if method is first else _difference(method.minus_first),
+            ReportCell(wording.byte_count(method.communication_bytes)),
         ]
         for method in findings.methods
     ]
-    sent = Cell(wording.byte_count(findings.pooling_bytes))
-    rows.append([Cell(f"{first.name}, pooled"), Cell("centralized"), *_both(pooled), Cell(""), sent])
+    sent = ReportCell(wording.byte_count(findings.pooling_bytes))
+    rows.append(
+        [ReportCell(f"{first.name}, pooled"), ReportCell("centralized"), *_both(pooled), ReportCell(""), sent]
+    )
     header = ["Method", "Track", *METRIC_NAMES.values(), f"Against {first.name}", "Bytes"]
-    return Table("Methods and bytes", header, rows)
+    return ReportTable("Methods and bytes", header, rows)
 
 
-def privacy_table(findings: Findings) -> Table:
+def privacy_table(findings: Findings) -> ReportTable:
     rows = [
         [
-            Cell(method_name(point)),
-            Cell(UNITS[point.privacy.unit]),
-            Cell(wording.epsilon(point.privacy.epsilon)),
+            ReportCell(method_name(point)),
+            ReportCell(UNITS[point.privacy.unit]),
+            ReportCell(wording.epsilon(point.privacy.epsilon)),
             *_both(point.scores),
             _difference(point.minus_first),
-            Cell(wording.byte_count(point.communication_bytes)),
+            ReportCell(wording.byte_count(point.communication_bytes)),
         ]
         for point in findings.private
         if point.privacy
@@ -123,38 +125,40 @@ def privacy_table(findings: Findings) -> Table:
         f"Against {findings.methods[0].name}",
         "Bytes",
     ]
-    return Table(
+    return ReportTable(
         f"Privacy at δ = {wording.BENCHMARK_DELTA:g}, on {findings.protocol.private_features} features",
         header,
         rows,
     )
 
 
-def skew_table(findings: Findings) -> Table:
+def skew_table(findings: Findings) -> ReportTable:
     rows = []
     for site in (findings.overall, *findings.sites):
         label = max(site.labels, key=site.labels.__getitem__)
         share = wording.percent(site.labels[label] / site.records)
         rows.append(
-            list(map(Cell, [site.name, label, share, str(len(site.labels)), wording.percent(site.skew)]))
+            list(
+                map(ReportCell, [site.name, label, share, str(len(site.labels)), wording.percent(site.skew)])
+            )
         )
-    return Table("Label skew", ["Site", "Commonest label", "Its share", "Labels", "Skew"], rows)
+    return ReportTable("Label skew", ["Site", "Commonest label", "Its share", "Labels", "Skew"], rows)
 
 
-def _both(metrics: Metrics | None) -> Sequence[Cell]:
+def _both(metrics: Metrics | None) -> Sequence[ReportCell]:
     return [_score(metrics, metric) for metric in METRIC_NAMES]
 
 
-def _score(metrics: Metrics | None, metric: str = "accuracy") -> Cell:
+def _score(metrics: Metrics | None, metric: str = "accuracy") -> ReportCell:
     if not metrics:
-        return Cell(wording.MISSING)
+        return ReportCell(wording.MISSING)
     value = getattr(metrics, metric)
-    return Cell(wording.percent(value.mean), wording.interval(value.ci95))
+    return ReportCell(wording.percent(value.mean), wording.interval(value.ci95))
 
 
-def _difference(metrics: Metrics | None, metric: str = "accuracy") -> Cell:
+def _difference(metrics: Metrics | None, metric: str = "accuracy") -> ReportCell:
     if not metrics:
-        return Cell(wording.MISSING)
+        return ReportCell(wording.MISSING)
     value = getattr(metrics, metric)
     mean, low, high = in_points(value)
-    return Cell(f"{'' if value.sign else '≈ '}{mean}", f"[{low}, {high}]", value.sign)
+    return ReportCell(f"{'' if value.sign else '≈ '}{mean}", f"[{low}, {high}]", value.sign)

@@ -29,7 +29,7 @@ def comparison_text(findings: Findings) -> str:
     return "\n\n".join(parts)
 
 
-def _table(table: tables.Table, align: str) -> str:
+def _table(table: tables.ReportTable, align: str) -> str:
     differences = [heading.startswith(("Gain", "Against")) for heading in table.header]
     rows = [
         [

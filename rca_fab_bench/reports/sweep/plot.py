@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from rca_fab_bench.reports.figures import COLORS, GREY, new_figure
-from rca_fab_bench.reports.sweep.table import Point, axis_name, points, uncertainty, value_text
+from rca_fab_bench.reports.sweep.table import Average, axis_name, points, uncertainty, value_text
 from rca_fab_bench.reports.text_table import printable
 from rca_fab_bench.reports.wording import TEST_NAMES
 from rca_fab_bench.results.model import IN_DISTRIBUTION
@@ -28,7 +28,7 @@ def plot(frame: pd.DataFrame) -> Figure:
     """A line for each setting of the other axes. Where no number varies, a dot for each setting."""
     found = points(frame)
     x_axis = _x_axis(found)
-    lines: dict[tuple[tuple[str, Any], ...], list[Point]] = defaultdict(list)
+    lines: dict[tuple[tuple[str, Any], ...], list[Average]] = defaultdict(list)
     for point in found:
         lines[tuple((k, v) for k, v in point.setting.items() if k != x_axis and v is not None)].append(point)
     ranked = sorted(lines, key=lambda key: -statistics.fmean(p.accuracy(IN_DISTRIBUTION) for p in lines[key]))
@@ -65,7 +65,7 @@ def plot(frame: pd.DataFrame) -> Figure:
     return figure
 
 
-def _x_axis(found: list[Point]) -> str | None:
+def _x_axis(found: list[Average]) -> str | None:
     axes = found[0].setting
     for axis in [*(axis for axis in _X_PREFERENCE if axis in axes), *axes]:
         values = {point.setting[axis] for point in found} - {None}
@@ -91,7 +91,7 @@ def _styles(keys: list[tuple[tuple[str, Any], ...]]) -> list[dict[str, Any]]:
 
 
 def _draw(
-    panel: Axes, line: list[Point], test: str, x_axis: str | None, place: int, style: dict[str, Any]
+    panel: Axes, line: list[Average], test: str, x_axis: str | None, place: int, style: dict[str, Any]
 ) -> None:
     marks = []
     for point in line:
@@ -126,7 +126,7 @@ def _name(key: tuple[tuple[str, Any], ...]) -> str:
     return name if len(name) <= 60 else f"{name[:29]}…{name[-30:]}"
 
 
-def _unit(line: list[Point]) -> str:
+def _unit(line: list[Average]) -> str:
     """The weaker unit is named, as its line would otherwise pass for a client-level one of the same ε."""
     by_record = any(row["privacy_unit"] == "record" for point in line for row in point.rows)
     return " (record-level)" if by_record else ""

@@ -24,7 +24,7 @@ _NAMES = {"alpha": "α", "clients": "fabs", "featurizer": "features", _TARGET: "
 
 
 @dataclass(frozen=True)
-class Point:
+class Average:
     """One setting of the axes, with its cells' rows: one for each draw of the data."""
 
     setting: dict[str, Any]
@@ -73,15 +73,15 @@ def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
     return frame.astype(object).where(frame.notna(), None).to_dict("records")
 
 
-def points(frame: pd.DataFrame) -> list[Point]:
+def points(frame: pd.DataFrame) -> list[Average]:
     """The rows by their setting, which names the method and the axes that vary."""
     axes = ["alpha", "clients", "featurizer", *(c for c in frame if c == _TARGET or c.startswith(_PARAM))]
     # A parameter that some methods lack varies only if it does within one of them.
     varying = [axis for axis in axes if frame.groupby("method")[axis].nunique(dropna=False).max() > 1]
-    found: dict[tuple[Any, ...], Point] = {}
+    found: dict[tuple[Any, ...], Average] = {}
     for row in records(frame):
         setting = {axis: row[axis] for axis in ["method", *varying]}
-        found.setdefault(tuple(setting.values()), Point(setting, [])).rows.append(row)
+        found.setdefault(tuple(setting.values()), Average(setting, [])).rows.append(row)
     return list(found.values())
 
 
@@ -104,7 +104,7 @@ def summary(frame: pd.DataFrame) -> str:
     return "\n".join([text_table(rows, "<>"), *more, "", f"Accuracy in %, {uncertainty(found)}."])
 
 
-def uncertainty(found: list[Point]) -> str:
+def uncertainty(found: list[Average]) -> str:
     draws, seeds = max(len(point.rows) for point in found), found[0].rows[0]["seeds"]
     counts = {"draws of the data": draws, "seeds": seeds}
     sources = " and ".join(f"{count:,} {name}" for name, count in counts.items() if count > 1)
@@ -121,7 +121,7 @@ def value_text(value: Any) -> str:
     return f"{value:.10g}" if isinstance(value, float) else str(value)
 
 
-def _guarantee(point: Point) -> str:
+def _guarantee(point: Average) -> str:
     """The weakest of the draws' guarantees, with its unit."""
     if any(row["epsilon"] is None for row in point.rows):
         return wording.MISSING
