@@ -1,11 +1,13 @@
 """The comparison on a user's own records, from the file to the report."""
 
 import ast
+import itertools
 import json
 import runpy
 from html.parser import HTMLParser
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pandas as pd
 import pytest
@@ -148,6 +150,7 @@ def test_an_encoder_caches_only_when_asked(monkeypatch, cache):
         return rfb.featurizer("hashed:32")(texts)
 
     monkeypatch.setattr(registry.Encoder, "embed", embed)
+    monkeypatch.setattr(registry.Featurizer, "losses", lambda self, texts: {})
     rfb.compare(SAMPLE, **QUICK | {"features": "minilm"} | ({"cache": True} if cache else {}))
     assert asked == [cache]
 
@@ -167,6 +170,34 @@ def test_a_users_method_runs_unchanged_in_every_arm(capsys):
     rosters = set(map(ast.literal_eval, capsys.readouterr().out.splitlines()))
     assert {(80, 32, 160, 16, 128, 64), (480,), (16,), (100, 40, 200, 160, 80)} <= rosters
     assert found.methods[1].minus_first.accuracy.sign == 1
+
+
+def test_methods_see_the_sites_names(frame, capsys):
+    def roll_call(fed):
+        print(tuple(fed.gather(lambda client: client.name)))
+        return rfb.initial_weights(fed)
+
+    rfb.compare(SAMPLE, **QUICK | {"methods": roll_call})
+    rosters, names = set(map(ast.literal_eval, capsys.readouterr().out.splitlines())), sorted({*frame["Fab"]})
+    alone, held_out = {(name,) for name in names}, set(itertools.combinations(names, len(names) - 1))
+    assert rosters == {tuple(names), ("pool",)} | alone | held_out
+
+
+def test_sparse_features_score_as_the_dense_ones_and_leave_the_default_methods_theirs():
+    options = QUICK | {"methods": "fedavg", "params": {"rounds": 2}}
+    dense = rfb.compare(SAMPLE, **options)
+    sparse = rfb.compare(SAMPLE, **options | {"features": "sparse:256", "epsilons": [8]})
+    assert (sparse.protocol.features, sparse.protocol.private_features) == ("sparse:256", "hashed:512")
+    assert (sparse.overall, len(sparse.private)) == (dense.overall, 2)
+
+
+def test_a_comparison_of_the_first_release_is_still_valid():
+    stored = (Path(__file__).parent / "fixtures" / "release_1" / "comparison.json").read_bytes()
+    found = msgspec.json.decode(stored, type=rfb.Comparison)
+    expected = json.loads(stored)
+    expected["data"] |= {"texts_cut": 0, "texts_unreadable": 0}
+    assert (found.to_dict()["data"], found.to_dict()["sites"]) == (expected["data"], expected["sites"])
+    assert found.verdict[0] in found.to_html()
 
 
 def test_local_models_answer_for_their_own_sites():
@@ -204,6 +235,8 @@ def test_a_hundred_sites_are_all_scored_and_held_out(frame):
         ({"date": "Opened", "cutoff": "01/02/2024"}, "such as 2024-03-31"),
         ({"date": "Opened", "cutoff": "2030-01-01"}, "on both sides"),
         ({"params": {"colour": 1}}, "No method here has"),
+        ({"features": "sparse", "methods": []}, "need dense vectors.*--method fedavg"),
+        ({"features": "tokens", "methods": []}, "need dense vectors.*--method FILE.py"),
         ({"out": SAMPLE / "report"}, "not a folder"),
         ({"methods": lambda fed, epsilon: rfb.initial_weights(fed), "epsilons": [1]}, "is not private"),
     ],

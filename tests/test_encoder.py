@@ -4,12 +4,15 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rca_fab_bench import BenchError, featurizer
+from rca_fab_bench import BenchError, compare, featurizer
 from rca_fab_bench.features.cache import EmbeddingCache
+from rca_fab_bench.features.encoder import Encoder
+from rca_fab_bench.features.tokens import Tokenizer
 
 TEXTS = ["haze after etch", "scratch", "haze after etch", "", "etch etch scratch after haze"]
 
@@ -184,6 +187,32 @@ def test_unreadable_texts_are_counted_and_refused_when_they_are_most(folder, fam
     assert features.losses([text, "haze"]) == {"texts_unreadable": 1}
     with pytest.raises(BenchError, match=r"cannot read 2 of the 3 texts.*hashed.*multilingual"):
         features.losses([text, "haze", text])
+
+
+def reports(texts):
+    rows = [(f"{text} {i}", "ab"[i % 3 == 0], "pq"[i % 2]) for i, text in enumerate(texts)]
+    return pd.DataFrame(rows, columns=["text", "label", "site"])
+
+
+def test_a_comparison_on_tokens_counts_losses_once_and_keeps_its_floor(folder, monkeypatch):
+    def rarer(fed):
+        assert fed.gather(lambda client: client.x.is_floating_point()) == [False] * fed.n_clients
+        return lambda texts: ["a"] * len(texts)
+
+    calls, losses = [], Tokenizer.losses
+    monkeypatch.setattr(Tokenizer, "losses", lambda *arguments: calls.append(1) or losses(*arguments))
+    records = reports(["haze " * 9] * 4 + ["ปนเปื้อน"] * 2 + ["etch"] * 54).replace({"a": "b", "b": "a"})
+    found = compare(records, features=f"tokens:{folder}:8", methods=rarer, epsilons=[], repeats=1)
+    assert (found.data.texts_cut, found.data.texts_unreadable, len(calls)) == (4, 2, 1)
+    assert "Cut 4 texts" in found.notes[0] and "cannot read 2 texts" in found.notes[1]
+    accuracies = [each.accuracy.mean for each in (found.overall.federated, found.overall.majority)]
+    assert accuracies == pytest.approx([1 / 3, 2 / 3], abs=1e-6)
+
+
+def test_a_comparison_refuses_unreadable_texts_before_it_embeds_them(folder, monkeypatch):
+    monkeypatch.setattr(Encoder, "embed", lambda *_: pytest.fail("embedded"))
+    with pytest.raises(BenchError, match="cannot read 12 of the 12"):
+        compare(reports(["晶圆污染"] * 12), features=f"encoder:{folder}")
 
 
 def test_a_script_that_the_model_has_words_in_is_readable(folder):

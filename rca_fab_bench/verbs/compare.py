@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from rca_fab_bench.errors import BenchError
+from rca_fab_bench.features.registry import featurizer
 from rca_fab_bench.files import OutputFolder
 from rca_fab_bench.harness.comparison.findings import Findings
 from rca_fab_bench.records import splits
@@ -110,11 +111,11 @@ def compare(
 
     # Only now is torch imported, so that bad input is refused at once.
     from rca_fab_bench.harness.comparison.comparing import run_comparison
-    from rca_fab_bench.harness.comparison.lineup import choose_features, line_up
+    from rca_fab_bench.harness.comparison.lineup import line_up
 
     chosen = list(methods) if isinstance(methods, Iterable) and not isinstance(methods, str) else [methods]
-    mappings = choose_features(features, cache, len(records.site_names))
-    lineup = line_up(chosen, params or {}, list(map(float, budgets)), mappings)
+    mapping = featurizer(features, cache=cache) if features else None
+    lineup = line_up(chosen, params or {}, list(map(float, budgets)), mapping, len(records.site_names))
     findings = run_comparison(records, plan, lineup, seed, progress or (lambda stage: None))
     comparison = Comparison(
         **msgspec.structs.asdict(findings),

@@ -1,6 +1,6 @@
 """Training methods on the splits of a user's records: federated, pooled or at each site alone."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -17,6 +17,7 @@ from rca_fab_bench.results.resampling import UNSCORED
 from rca_fab_bench.tasks.task import Task, TestSet
 
 Sharing = Literal["federated", "pooled", "alone"]
+Shared = Mapping[Featurizer, SharedFeatures]
 
 # Built-in methods whose predictions depend on inner products alone. Ridge's cost grows with the cube of the
 # width, which would otherwise be paid in full for each small site.
@@ -27,6 +28,7 @@ ROTATION_INVARIANT = ("ridge", "majority")
 class Learner:
     method: Method
     params: dict[str, Any]
+    features: Featurizer
 
     @property
     def rotation_invariant(self) -> bool:
@@ -52,7 +54,7 @@ class Trainer:
     """Makes an ordinary task of each split. One is in memory at a time."""
 
     records: Records
-    features: SharedFeatures
+    shared: Shared
     seed: int
 
     def arms(self, learners: Sequence[Learner], plan: Plan, sharing: Sharing) -> dict[Learner, Arm]:
@@ -60,18 +62,16 @@ class Trainer:
         arms = {learner: Arm(np.full(plan.parts.shape, UNSCORED)) for learner in learners}
         rotate = sharing != "federated" and all(each.rotation_invariant for each in learners)
         for rows in self.records.site_rows if sharing == "alone" else [slice(0, len(self.records))]:
-            features = self.features.in_span_of(self.records.texts[rows]) if rotate else self.features
-            for number, split in enumerate(plan.splits):
+            features = {each.features: self.shared[each.features] for each in learners}
+            if rotate:
+                features = {key: each.in_span_of(self.records.texts[rows]) for key, each in features.items()}
+            for seed, split in enumerate(plan.splits, self.seed * len(plan.splits)):
                 mine = split.within(rows)
                 if len(mine.train) and len(mine.test):
-                    self._train(
-                        arms, mine, features, sharing == "pooled", self.seed * len(plan.splits) + number
-                    )
+                    self._train(arms, mine, features, sharing == "pooled", seed)
         return arms
 
-    def _train(
-        self, arms: dict[Learner, Arm], split: Fold, features: Featurizer, pool: bool, seed: int
-    ) -> None:
+    def _train(self, arms: dict[Learner, Arm], split: Fold, features: Shared, pool: bool, seed: int) -> None:
         records = self.records
         sites, sizes = np.unique(records.sites[split.train], return_counts=True)
         texts, tests = ([records.texts[row] for row in rows.tolist()] for rows in (split.train, split.test))
@@ -84,7 +84,9 @@ class Trainer:
             {"test": TestSet(names, tests, records.labels[split.test], names)},
             site_names=("pool",) if pool else tuple(records.site_names[site] for site in sites),
         )
-        experiments = [Experiment(each.method, task, each.params, features, [seed]) for each in arms]
+        experiments = [
+            Experiment(each.method, task, each.params, features[each.features], [seed]) for each in arms
+        ]
         for arm, [trial] in zip(arms.values(), train(experiments), strict=True):
             predicted = trial.predictions["test"]
             if trial.ledger.scored_at_clients and not pool:  # Each site's own model answers for its records.

@@ -19,23 +19,19 @@ ALL_SITES = "All sites"
 
 
 def run_comparison(
-    records: Records,
-    plan: Plan,
-    lineup: Lineup,
-    seed: int,
-    say: Callable[[str], object],
+    records: Records, plan: Plan, lineup: Lineup, seed: int, say: Callable[[str], object]
 ) -> Findings:
     """Train every arm and score it. `say` is told each stage."""
-    say(f"Featurizing {len(records):,} records ({lineup.features.name})")
-    shared = {each: share(each, records.texts) for each in {lineup.features, lineup.private_features}}
-    trainer = Trainer(records, shared[lineup.features], seed)
     floor, first, holdouts = lineup.floor, lineup.open[0], held_out_sites(records, plan)
+    say(f"Featurizing {len(records):,} records ({first.features.name})")
+    features = {each.features for each in (floor, *lineup.open, *lineup.private)}
+    # Counted first, so that a model that cannot read the texts is refused before it embeds them.
+    losses = {name: count for each in features for name, count in each.losses(records.texts).items()}
+    trainer = Trainer(records, {each: share(each, records.texts) for each in features}, seed)
     say("Training federated")
     federated = trainer.arms([floor, *lineup.open], plan, "federated")
     say("Training with privacy")
-    federated |= Trainer(records, shared[lineup.private_features], seed).arms(
-        lineup.private, plan, "federated"
-    )
+    federated |= trainer.arms(lineup.private, plan, "federated")
     for learner in lineup.private:
         if not (track := federated[learner].track).endswith("-dp"):
             raise BenchError(
@@ -96,9 +92,9 @@ def run_comparison(
     overall = site(ALL_SITES, counts.sum(0), skews @ counts.sum(1) / len(records), everyone, across_sites)
     text_bytes = np.array([len(text.encode(errors="replace")) for text in records.texts])
     return Findings(
-        data=_data(records, overall.labels),
+        data=_data(records, overall.labels, losses),
         protocol=Protocol(
-            features=lineup.features.name,
+            features=first.features.name,
             private_features=lineup.private_features.name,
             splits=len(plan.splits),
             cutoff=plan.cutoff.isoformat() if plan.cutoff else None,
@@ -125,7 +121,7 @@ def _required(metrics: Metrics | None, learner: Learner) -> Metrics:
     return metrics
 
 
-def _data(records: Records, labels: dict[str, int]) -> Data:
+def _data(records: Records, labels: dict[str, int], losses: dict[str, int]) -> Data:
     def texts_with_several(values: Indices) -> int:
         size = values.max() + 1
         return int((np.bincount(np.unique(records.groups * size + values) // size) > 1).sum())
@@ -141,4 +137,5 @@ def _data(records: Records, labels: dict[str, int]) -> Data:
         labels=labels,
         labels_without_records=records.emptied["label"],
         sites_without_records=records.emptied["site"],
+        **losses,
     )

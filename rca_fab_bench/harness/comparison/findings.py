@@ -21,6 +21,8 @@ class Data(Struct, kw_only=True, frozen=True):
     labels: dict[str, int]
     labels_without_records: list[str]
     sites_without_records: list[str]
+    texts_cut: int = 0
+    texts_unreadable: int = 0
 
 
 class Protocol(Struct, kw_only=True, frozen=True):

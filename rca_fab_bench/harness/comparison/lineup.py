@@ -26,28 +26,20 @@ class Lineup:
     floor: Learner
     open: list[Learner]
     private: list[Learner]
-    features: Featurizer
     private_features: Featurizer
-
-
-def choose_features(name: str | None, cache: bool, sites: int) -> tuple[Featurizer, Featurizer]:
-    """The features of the open methods and of the private ones: `name` for both, if it is given."""
-    if name:
-        return (featurizer(name, cache=cache),) * 2
-    # Each site sends ridge a matrix of the width squared, so many sites get a narrower one.
-    width = 2048 if sites <= 24 else 1024 if sites <= 96 else 512
-    return featurizer(f"hashed:{width}"), featurizer(PRIVATE_FEATURES)
 
 
 def line_up(
     methods: Sequence[MethodLike],
     params: Mapping[str, Any],
     epsilons: Sequence[float],
-    features: tuple[Featurizer, Featurizer],
+    features: Featurizer | None,
+    sites: int,
 ) -> Lineup:
     """Methods that take an `epsilon` replace the default private ones, and the rest the default open ones.
 
-    Each of `params` goes to the methods that take it: those in `methods`, if there are any.
+    Each of `params` goes to the methods that take it: those in `methods`, if there are any. `features` go to
+    all methods, except that the default ones keep their own in place of sparse ones or tokens.
     """
     if "epsilon" in params:
         raise BenchError("Give privacy budgets with --epsilon (epsilons= in Python), not as a parameter.")
@@ -56,23 +48,37 @@ def line_up(
     given = [
         replace(m, name=f"{m.name} #{n}") if names.count(m.name) > 1 else m for n, m in enumerate(given, 1)
     ]
+    dense = features if features and not features.sparse and features.kind != "text" else None
+    if features and not dense and not given:
+        raise BenchError(
+            f"The default methods need dense vectors, and the features {features.name!r} are not. Use 'hashed' or an "
+            f"encoder, or name a method that takes them: --method {'fedavg' if features.sparse else 'FILE.py'}."
+        )
+    # Each site sends ridge a matrix of the width squared, so many sites get a narrower one.
+    usual = dense or featurizer(f"hashed:{2048 if sites <= 24 else 1024 if sites <= 96 else 512}")
     swept = [method for method in given if "epsilon" in method.parameters]
-    opened = [method for method in given if method not in swept] or list(map(find_method, OPEN_METHODS))
-    defaults = PRIVATE_METHODS_FOR_ENCODERS if features[1].kind == "encoder" else PRIVATE_METHODS
-    swept = swept or list(map(find_method, defaults))
+    opened = [method for method in given if method not in swept]
+    open_features = (opened and features) or usual
+    private_features = (swept and features) or dense or featurizer(PRIVATE_FEATURES)
+    defaults = PRIVATE_METHODS_FOR_ENCODERS if private_features.kind == "encoder" else PRIVATE_METHODS
+    opened, swept = opened or list(map(find_method, OPEN_METHODS)), swept or list(map(find_method, defaults))
     settable = given or [*opened, *swept]
     for name in params:
         if not any(method.accepts(name) for method in settable):
             known = "; ".join(f"{m.name}: {', '.join(m.parameters) or 'none'}" for m in settable)
             raise BenchError(f"No method here has a parameter {name!r}. Their parameters are {known}.")
 
-    def learner(method: Method, **fixed: float) -> Learner:
+    def learner(method: Method, reads: Featurizer, **fixed: float) -> Learner:
         mine = {name: value for name, value in params.items() if method in settable and method.accepts(name)}
-        return Learner(method, method.bind(SETTINGS.get(method.spec, {}) | mine | fixed))
+        return Learner(method, method.bind(SETTINGS.get(method.spec, {}) | mine | fixed), reads)
 
     return Lineup(
-        Learner(find_method("majority"), {}),
-        [learner(method) for method in opened],
-        [learner(method, epsilon=epsilon) for method in swept for epsilon in sorted(set(epsilons))],
-        *features,
+        Learner(find_method("majority"), {}, usual),
+        [learner(method, open_features) for method in opened],
+        [
+            learner(method, private_features, epsilon=each)
+            for method in swept
+            for each in sorted(set(epsilons))
+        ],
+        private_features,
     )

@@ -12,18 +12,21 @@ from rca_fab_bench.features.registry import Featurizer
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SharedFeatures(Featurizer):
-    """`source`, with the rows of known texts kept. Hashed counts are mostly zeros, and are kept sparse."""
+    """A featurizer with the rows of known texts kept. Hashed counts are mostly zeros, and are kept sparse."""
 
-    source: Featurizer
     rows: dict[str, int] = field(repr=False)
     matrix: Any = field(repr=False)
 
     def __call__(self, texts: Iterable[str]) -> Any:
         texts = list(texts)
         if not all(text in self.rows for text in texts):  # A method's own public texts.
-            return self.source(texts)
+            return super().__call__(texts)
         found = self.matrix[[self.rows[text] for text in texts]]
         return found if self.sparse or isinstance(found, np.ndarray) else found.toarray()
+
+    def losses(self, texts: Iterable[str]) -> dict[str, int]:
+        """None to count for a split: a comparison counts them once, on all records."""
+        return {}
 
     def in_span_of(self, texts: Sequence[str]) -> "SharedFeatures":
         """The features of `texts` alone, rotated into as few columns as there are texts, where that is fewer.
@@ -44,4 +47,4 @@ def share(source: Featurizer, texts: Sequence[str]) -> SharedFeatures:
     matrix = sparse_ngrams(distinct, source.width) if source.kind == "hashed" else source(distinct)
     rows = {text: row for row, text in enumerate(distinct)}
     settings = {each.name: getattr(source, each.name) for each in fields(Featurizer)}
-    return SharedFeatures(**settings, source=source, rows=rows, matrix=matrix)
+    return SharedFeatures(**settings, rows=rows, matrix=matrix)

@@ -52,6 +52,10 @@ def notes(findings: Findings) -> list[str]:
     ):
         if number:
             lines.append(f"Found {count(number, 'text')} {where}. Copies never straddle training and test.")
+    if data.texts_cut:
+        lines.append(f"Cut {count(data.texts_cut, 'text')} short, at the limit of the model's tokens.")
+    if data.texts_unreadable:
+        lines.append(f"The model cannot read {count(data.texts_unreadable, 'text')}: it lacks their script.")
     named = {
         "Sites with no complete row": data.sites_without_records,
         "Labels with no complete row": data.labels_without_records,
