@@ -15,12 +15,12 @@ from scipy import stats
 from rca_fab_bench import BenchError, dataset_checks, load_split, load_task
 from rca_fab_bench.features.vocabulary import VOCABULARY
 from rca_fab_bench.generator import narratives
+from rca_fab_bench.generator.configs import CONFIGS, draw_parameters
 from rca_fab_bench.generator.dirichlet import dirichlet
 from rca_fab_bench.generator.parquet import MANIFEST, PUBLISHED_FOLDER, read_parquet, to_parquet
 from rca_fab_bench.generator.sources import read_bank, read_source
 from rca_fab_bench.generator.splits import SPLITS, TEST_BANKS, config_sha256, draw_split
 from rca_fab_bench.randomness import bits
-from rca_fab_bench.tasks.paper import CONFIGS, draw_parameters
 
 
 @pytest.fixture(scope="module")

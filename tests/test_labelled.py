@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from rca_fab_bench import BenchError
-from rca_fab_bench.records.labelled import csv_bytes, label_indices, read_test_set
+from rca_fab_bench.records.labelled import csv_bytes, label_indices
+from rca_fab_bench.tasks.extra_tests import read_test_set
 
 NAMES = ("etch_drift", "particle", "cmp_scratch")
 

@@ -8,12 +8,14 @@ import pytest
 ROOT = Path(__file__).parents[1]
 LAYERS = [
     ["errors", "files", "guard", "randomness"],
-    ["generator", "records", "tasks"],
+    ["generator", "records"],
+    ["tasks"],
     ["features"],
     ["privacy"],
     ["federation"],
     ["runtimes"],
-    ["harness", "results"],
+    ["results"],
+    ["harness"],
     ["reports", "loading_script"],
     ["verbs"],
     ["cli"],

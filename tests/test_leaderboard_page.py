@@ -5,7 +5,7 @@ import pytest
 
 from rca_fab_bench import Board
 from rca_fab_bench.reports.charts import BOTTOM, LEFT, RIGHT, TOP, Axis, Point, Series, chart, percent_axis
-from rca_fab_bench.reports.leaderboard.page import leaderboard_page
+from rca_fab_bench.reports.leaderboard import leaderboard_page
 from rca_fab_bench.results.board import Addition
 from rca_fab_bench.results.model import Source
 from rca_fab_bench.verbs.leaderboard import board_with_page

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from rca_fab_bench import BenchError, score_predictions
-from rca_fab_bench.tasks.paper import load_task
+from rca_fab_bench.tasks.registry import load_task
 
 
 @pytest.fixture

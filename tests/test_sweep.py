@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import rca_fab_bench as rfb
 from rca_fab_bench.cli import main
 from rca_fab_bench.federation.parcels import fingerprint
+from rca_fab_bench.generator.configs import draw_parameters
 from rca_fab_bench.harness.sweep import training
 from rca_fab_bench.harness.sweep.grid import grid
 from rca_fab_bench.reports.sweep.plot import MOST_LINES, plot
@@ -209,10 +210,10 @@ def test_different_methods_of_one_name_stay_apart():
 
 def test_jobs_hold_every_cell_once_and_bound_their_size():
     cells = grid(["fedavg", "dp-fedavg"], clients=[6, 60, 600, 6000], epsilon=[1, 2, 3], draws=40)
-    jobs = list(training._jobs(cells))
+    jobs = list(training._jobs(cells, {cell.config: draw_parameters(cell.config).clients for cell in cells}))
     assert sorted(cell.key for job in jobs for cell in job) == sorted(cell.key for cell in cells)
     for job in jobs:
-        clients = training.draw_parameters(job[0].config).clients
+        clients = draw_parameters(job[0].config).clients
         assert len(job) == 1 or 5 * len(job) * clients <= training.MOST_JOB_CLIENT_RUNS
     assert {len(job) for job in jobs if "clients600-" in job[0].config} == {
         1,

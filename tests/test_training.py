@@ -20,7 +20,7 @@ from rca_fab_bench.baselines.local import local
 from rca_fab_bench.federation.roster import Roster
 from rca_fab_bench.runtimes import batched, scheduler
 from rca_fab_bench.runtimes.run import Run
-from rca_fab_bench.tasks.paper import load_task
+from rca_fab_bench.tasks.registry import load_task
 
 
 def plain_sgd(module, x, y, orders, lr=0.5, batch_size=32, penalty=lambda module: 0):

@@ -14,11 +14,12 @@ from hypothesis import strategies as st
 from rca_fab_bench import BenchError
 from rca_fab_bench.records.columns import fold, listing
 from rca_fab_bench.records.dates import read_days
-from rca_fab_bench.records.labelled import label_indices, read_test_set
+from rca_fab_bench.records.labelled import label_indices
 from rca_fab_bench.records.own import read_records
 from rca_fab_bench.records.writing import bare, folded, name_key
 from rca_fab_bench.reports.comparison.text import WIDTH, _wrapped
 from rca_fab_bench.reports.text_table import text_table
+from rca_fab_bench.tasks.extra_tests import read_test_set
 
 SENTENCES = [
     "On the night shift Tan skipped the rinse, so the lot for Acme was scrapped.",

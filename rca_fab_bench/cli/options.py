@@ -15,7 +15,9 @@ FEATURES_HELP = (
 
 
 def add_config(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--config", metavar="NAME", help="alpha100, alpha1 (the default) or alpha0.1")
+    from rca_fab_bench.tasks.registry import CONFIGS, DEFAULT
+
+    parser.add_argument("--config", metavar="NAME", help=f"{', '.join(CONFIGS)} (default: {DEFAULT})")
 
 
 def add_draw(parser: argparse.ArgumentParser) -> None:

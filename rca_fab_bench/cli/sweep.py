@@ -10,6 +10,7 @@ from typing import Any
 from rca_fab_bench.cli import options
 
 _AXES = {
+    "config": ("NAME,...", "tasks by name, in place of --alpha, --clients and --data-seed"),
     "alpha": ("A,...", "Dirichlet concentrations (default: 1)"),
     "clients": ("K,...", "roster sizes (default: 6)"),
     "data_seed": ("S,...", "seeds of the data (default: the published one)"),

@@ -14,10 +14,12 @@ import numpy as np
 import torch
 
 import rca_fab_bench
+from rca_fab_bench.errors import whole_number
 from rca_fab_bench.federation.ledger import Ledger
 from rca_fab_bench.harness.guarantee import guarantee
 from rca_fab_bench.harness.trials import (
     MOST_CLIENTS,
+    MOST_SEEDS,
     Experiment,
     Trial,
     accuracies,
@@ -27,7 +29,7 @@ from rca_fab_bench.harness.trials import (
 )
 from rca_fab_bench.results.model import MAX_NAME_LENGTH, CurvePoint, DatasetId, Privacy, Result
 from rca_fab_bench.results.scoring import SCORER_VERSION, score, spread
-from rca_fab_bench.tasks.paper import draw_parameters, load_task
+from rca_fab_bench.tasks.registry import load_task, redrawn
 from rca_fab_bench.tasks.task import Task
 
 _SYMBOLS = {"noise_multiplier": "σ", "epsilon": "ε"}
@@ -62,6 +64,13 @@ def evaluate(
             }
             results[index] = msgspec.structs.replace(results[index], draws=spreads)
     return results
+
+
+def check_draws(task: Task, draws: int) -> int:
+    """Refuse, before any training, a number of draws that `evaluate` could not give."""
+    if draws := whole_number("draws", draws, 0, MOST_SEEDS):
+        redrawn(task.config, draws)
+    return draws
 
 
 def weakest_guarantee(ledgers: Sequence[Ledger]) -> Privacy | None:
@@ -137,7 +146,7 @@ def _rerun(experiment: Experiment, privacy: Privacy | None = None) -> Experiment
 
 
 def _redraw(experiments: Sequence[Experiment], draws: int) -> list[list[dict[str, float]]]:
-    """Each experiment's accuracies on partitions of its α and roster size, drawn with data seeds 1 to `draws`.
+    """Each experiment's accuracies on partitions like its own, drawn with data seeds 1 to `draws`.
 
     Each draw has training seeds of its own. With shared noise the draws would agree more than they should.
     """
@@ -161,8 +170,7 @@ def _redraw(experiments: Sequence[Experiment], draws: int) -> list[list[dict[str
 
 
 def _redrawn(task: Task, seed: int) -> Task:
-    alpha, clients, _ = draw_parameters(task.config)
-    return dataclasses.replace(load_task(alpha=alpha, clients=clients, seed=seed), tests=task.tests)
+    return dataclasses.replace(load_task(redrawn(task.config, seed)), tests=task.tests)
 
 
 def _default_name(experiment: Experiment) -> str:

@@ -12,7 +12,8 @@ from rca_fab_bench.generator.checks import dataset_checks
 from rca_fab_bench.harness.evaluation import evaluate
 from rca_fab_bench.harness.trials import MOST_SEEDS, Experiment, Trial, prepare, train
 from rca_fab_bench.results.model import Result
-from rca_fab_bench.tasks.paper import load_split, load_task
+from rca_fab_bench.tasks.paper import as_test_set, load_split
+from rca_fab_bench.tasks.registry import load_task
 from rca_fab_bench.tasks.task import Task, TestSet
 
 VALIDATION = "validation"
@@ -72,8 +73,7 @@ def _with_validation(task: Task) -> Task:
 
 @functools.cache
 def _validation(config: str) -> TestSet:
-    split = load_split(config, VALIDATION)
-    return TestSet(split.id, split.text, split.label, split.frame_id)
+    return as_test_set(load_split(config, VALIDATION))
 
 
 def run_checks(results: Sequence[Result], trials: Sequence[Sequence[Trial]]) -> dict[str, bool]:

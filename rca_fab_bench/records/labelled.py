@@ -12,9 +12,7 @@ from numpy.typing import NDArray
 from rca_fab_bench.errors import BenchError
 from rca_fab_bench.records.cells import Table, as_text
 from rca_fab_bench.records.columns import listing
-from rca_fab_bench.records.table import read_table
-from rca_fab_bench.records.writing import bare, folded, name_key
-from rca_fab_bench.tasks.task import TestSet
+from rca_fab_bench.records.writing import folded, name_key
 
 TEXT_COLUMNS = ("text", "description", "report", "narrative", "summary")
 LABEL_COLUMNS = ("label", "root cause", "cause", "class", "category")
@@ -64,29 +62,6 @@ def _place(where: Table | str | Callable[[int], str], index: int) -> str:
     if isinstance(where, Table):
         return where.where(index)
     return where(index) if callable(where) else f"{where}, record {index + 1}"
-
-
-def read_test_set(path: object, label_names: Sequence[str]) -> TestSet:
-    """A user's labelled records. Without a `frame_id` column, the copies of a text are a group."""
-    columns = {"text": TEXT_COLUMNS, "label": LABEL_COLUMNS, "id": ("id",), "frame_id": ("frame_id",)}
-    table = read_table(path, columns, optional=("id", "frame_id"))
-    if not len(table):
-        raise BenchError(f"{table.source} has a header but no records.")
-    texts = table["text"]
-    if "" in texts:
-        raise BenchError(f"{table.where(texts.index(''))}: the text is missing. Fill it in or drop the row.")
-    labels = label_indices(table["label"], label_names, table)
-
-    blank = [""] * len(table)
-    # A text is named by the first row that holds it, so that no group's name gives a record away.
-    first_rows: dict[str, str] = {}
-    rows = [f"row {row}" for row in table.rows]
-    ids = [name or row for name, row in zip(table.cells.get("id", blank), rows, strict=True)]
-    groups = [
-        frame or first_rows.setdefault(bare(folded(text)), row)
-        for frame, text, row in zip(table.cells.get("frame_id", blank), texts, rows, strict=True)
-    ]
-    return TestSet(ids, texts, labels, groups)
 
 
 def csv_bytes(rows: Iterable[Mapping[str, object] | Sequence[object]]) -> bytes:

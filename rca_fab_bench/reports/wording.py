@@ -2,11 +2,10 @@
 
 import math
 
-from rca_fab_bench.results.model import DISJOINT, IN_DISTRIBUTION, Privacy, Result
-from rca_fab_bench.results.ranking import Group
+from rca_fab_bench.results.model import TEXT_COUNTS, Privacy, Result
+from rca_fab_bench.results.ranking import Group, Ranking
 
 MISSING = "–"
-TEST_NAMES = {IN_DISTRIBUTION: "In-distribution", DISJOINT: "Template-disjoint"}
 TRACK_NAMES = {
     "centralized": "Centralized",
     "federated": "Federated",
@@ -17,10 +16,10 @@ TRACK_NAMES = {
 }
 TRACK_RULES = {
     "centralized": "The server sees the pooled records.",
-    "federated": "Records stay in their fabs, with no privacy guarantee.",
-    "client-dp": "The guarantee covers all of a fab's records at once.",
-    "record-dp": "The guarantee covers one record: a weaker unit than a whole fab.",
-    "local": "Each fab trains alone and sends nothing.",
+    "federated": "Records stay at their sites, with no privacy guarantee.",
+    "client-dp": "The guarantee covers all of a site's records at once.",
+    "record-dp": "The guarantee covers one record: a weaker unit than a whole site.",
+    "local": "Each site trains alone and sends nothing.",
     "self-reported": "Predictions made elsewhere and scored here. Nothing about their training is checked.",
 }
 FEATURE_NAMES = {
@@ -30,7 +29,14 @@ FEATURE_NAMES = {
     "text": "Raw text",
     "unknown": "Unknown features",
 }
+SERVER_VIEWS = {
+    "nothing": "nothing from the sites",
+    "sums": "only sums over sites, which secure aggregation could carry",
+    "messages": "single sites' messages",
+    "records": "the records themselves",
+}
 BENCHMARK_DELTA = 1e-5
+MOST_CURVE_ROWS = 12
 
 
 def percent(fraction: float | None) -> str:
@@ -78,6 +84,12 @@ def group_title(group: Group) -> str:
     return " · ".join(parts)
 
 
+def listed_elsewhere(ranking: Ranking) -> str:
+    """A note on the entries that an overview leaves out, which explains any gaps in the ranks."""
+    left_out = len(ranking.standings) - len(ranking.listed)
+    return f"ranked with {left_out} more from tighter budgets" if left_out else ""
+
+
 def data_title(group: Group) -> str:
     """The data and scorer behind a group, in full."""
     data = group.dataset
@@ -89,31 +101,50 @@ def count(number: int, one: str) -> str:
     return f"{number:,} {one if number == 1 else f'{one}s'}"
 
 
+def test_title(result: Result, test: str) -> str:
+    return result.tests[test].title if test in result.tests else test
+
+
 def facts(result: Result) -> list[tuple[str, str]]:
     """Everything about a result but its scores, as (heading, text). What does not apply is left out."""
-    data, privacy = result.dataset, result.privacy
+    data, features, down, up = result.dataset, result.features, result.bytes_down or 0, result.bytes_up or 0
     params = ", ".join(f"{name}={value}" for name, value in result.params.items())
-    features = result.features
+    compared = " minus ".join([about.title.lower() for about in result.tests.values()][:2])
+    cut, unreadable = (int(result.diagnostics.get(name, 0)) for name in TEXT_COUNTS)
+    others = ", ".join(f"{k}={v:.3g}" for k, v in result.diagnostics.items() if k not in TEXT_COUNTS)
+    rows = {
+        "Method": f"{result.method} ({params})" if params else result.method,
+        "Helper files": result.source and ", ".join(result.source.helpers),
+        "Data": " ".join(filter(None, [data.config, data.version, data.sha256[:12]])),
+        "Track": result.track,
+        "Server saw": result.server_saw and SERVER_VIEWS[result.server_saw],
+        "Features": features
+        if result.featurizer in (None, features)
+        else f"{features} ({result.featurizer})",
+        "Texts cut": cut and f"{cut:,}, being longer than the model reads",
+        "Texts unread": unreadable and f"{unreadable:,}, in a script that the model does not know",
+        "Seeds": ", ".join(map(str, result.seeds)),
+        "Cost": _cost(result),
+        "Sent": (down or up) and f"{down:,} bytes to the sites, {up:,} to the server",
+        "Privacy": result.privacy and _guarantee(result.privacy),
+        "Gap": result.gap is not None and f"{percent(result.gap)} points, {compared}",
+        "Diagnostics": others and f"{others} (outside the privacy guarantee)",
+    }
+    return [(heading, text) for heading, text in rows.items() if isinstance(text, str) and text]
+
+
+def curve_rows(result: Result) -> list[list[str]]:
+    """A header, then the accuracy at evenly spaced checkpoints and at the last. Without checkpoints, no rows."""
+    step = math.ceil(len(result.curve) / MOST_CURVE_ROWS) or 1
     rows = [
-        ("Method", f"{result.method} ({params})" if params else result.method),
-        ("Data", " ".join(filter(None, [data.config, data.version, data.sha256[:12]]))),
-        ("Track", result.track),
-        (
-            "Features",
-            features if result.featurizer in (None, features) else f"{features} ({result.featurizer})",
-        ),
-        ("Seeds", ", ".join(map(str, result.seeds))),
-        ("Cost", _cost(result)),
-        ("Privacy", _guarantee(privacy) if privacy else ""),
-        (
-            "Gap",
-            "" if result.gap is None else f"{percent(result.gap)} points, in-distribution minus disjoint",
-        ),
+        [f"after {count(point.rounds, 'round')}", byte_count(point.bytes)]
+        + [percent(point.accuracy.get(test)) for test in result.scores]
+        for point in result.curve[::-step][::-1]
     ]
-    if result.diagnostics:
-        values = ", ".join(f"{name}={value:.3g}" for name, value in result.diagnostics.items())
-        rows.append(("Diagnostics", f"{values} (outside the privacy guarantee)"))
-    return [(heading, text) for heading, text in rows if text]
+    return rows and [
+        ["Learning curve, %", "Bytes", *(test_title(result, test) for test in result.scores)],
+        *rows,
+    ]
 
 
 def score_rows(result: Result) -> list[list[str]]:
@@ -124,7 +155,7 @@ def score_rows(result: Result) -> list[list[str]]:
         f"{percent(spread.mean)} {interval(spread.ci95)}" if spread else MISSING for spread in draws
     ]
     rows = [
-        ["%, with 95% intervals", *(TEST_NAMES.get(name, name) for name in result.scores)],
+        ["%, with 95% intervals", *(test_title(result, name) for name in result.scores)],
         ["Accuracy", *(percent(scores.accuracy.mean) for scores in tests)],
         ["  training seeds", *(interval(scores.accuracy.ci95) for scores in tests)],
         ["  test sampling", *(interval(scores.accuracy.sampling_ci95) for scores in tests)],

@@ -5,10 +5,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from rca_fab_bench.errors import BenchError
 from rca_fab_bench.results.board import Board
-from rca_fab_bench.results.model import DISJOINT, IN_DISTRIBUTION, Result
+from rca_fab_bench.results.model import TEXT_COUNTS, Result
 from rca_fab_bench.results.stored import published_entries, read_results
+from rca_fab_bench.tasks.registry import DEFAULT, tests_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -16,14 +19,17 @@ if TYPE_CHECKING:
 # These columns are always there, with these types, so that code written on one board runs on any other.
 _COLUMNS = {
     **dict.fromkeys(["name", "method", "config", "track", "features", "featurizer"], "string"),
-    **dict.fromkeys([f"{IN_DISTRIBUTION}_accuracy", f"{DISJOINT}_accuracy", "gap"], "float64"),
+    **dict.fromkeys([*(f"{test}_accuracy" for test in tests_of(DEFAULT)), "gap"], "float64"),
     **dict.fromkeys(["epsilon", "epsilon_rdp", "delta"], "float64"),
     "privacy_unit": "string",
     "trusted_server": "boolean",
-    **dict.fromkeys(["communication_bytes", "rounds", "passes"], "float64"),
-    **dict.fromkeys(["seeds", "params"], "object"),
+    "server_saw": "string",
+    **dict.fromkeys(
+        ["communication_bytes", "bytes_down", "bytes_up", "rounds", "passes", *TEXT_COUNTS], "float64"
+    ),
+    **dict.fromkeys(["seeds", "params", "curve", "helpers"], "object"),
     **dict.fromkeys(["dataset_version", "dataset_sha256"], "string"),
-    "scorer_version": "int64",
+    **dict.fromkeys(["classes", "scorer_version"], "int64"),
     "command": "string",
 }
 
@@ -57,19 +63,25 @@ def _row(result: Result) -> dict[str, Any]:
     row = {column: getattr(result, column, None) for column in _COLUMNS}
     data = result.dataset
     row.update(config=data.config, dataset_version=data.version, dataset_sha256=data.sha256)
+    row.update(
+        curve=msgspec.to_builtins(result.curve), helpers=list(result.source.helpers if result.source else ())
+    )
+    row["classes"] = len(result.ranked.recall)
     if privacy := result.privacy:
         row.update(epsilon=privacy.epsilon, epsilon_rdp=privacy.epsilon_rdp, delta=privacy.delta)
         row.update(privacy_unit=privacy.unit, trusted_server=privacy.trusted_server)
     for test, scores in result.scores.items():
-        for metric, estimate in (("accuracy", scores.accuracy), ("macro_f1", scores.macro_f1)):
-            row[f"{test}_{metric}"] = estimate.mean
+        for column, estimate in (
+            (f"{test}_accuracy", scores.accuracy),
+            (f"{test}_macro_f1", scores.macro_f1),
+        ):
+            row[column] = estimate.mean
             for kind, interval in (("seeds", estimate.ci95), ("sampling", estimate.sampling_ci95)):
-                row[f"{test}_{metric}_{kind}_low"], row[f"{test}_{metric}_{kind}_high"] = interval or (
-                    None,
-                    None,
-                )
+                row[f"{column}_{kind}_low"], row[f"{column}_{kind}_high"] = interval or (None, None)
     for test, spread in (result.draws or {}).items():
         row[f"{test}_draws_mean"] = spread.mean
         row[f"{test}_draws_low"], row[f"{test}_draws_high"] = spread.ci95 or (None, None)
     row |= {f"{test}_random_labels": value for test, value in (result.random_labels or {}).items()}
-    return row | {f"outside_guarantee_{name}": value for name, value in result.diagnostics.items()}
+    for name, value in result.diagnostics.items():
+        row[name if name in TEXT_COUNTS else f"outside_guarantee_{name}"] = value
+    return row

@@ -2,12 +2,15 @@
 
 import decimal
 import math
+from collections.abc import Mapping
 from typing import Annotated, Any, Final, Literal, get_args
 
 import msgspec
 from msgspec import Meta, Struct
 
 from rca_fab_bench.errors import BenchError
+from rca_fab_bench.tasks.config import About
+from rca_fab_bench.tasks.registry import tests_of
 
 Track = Literal["centralized", "federated", "client-dp", "record-dp", "local", "self-reported"]
 Features = Literal["vocabulary", "hashed", "encoder", "text", "unknown"]
@@ -18,16 +21,15 @@ Amount = Annotated[float, Meta(ge=0)]
 SCHEMA_VERSION: Final = 2
 TRACKS: tuple[Track, ...] = get_args(Track)
 FEATURES: tuple[Features, ...] = get_args(Features)
-IN_DISTRIBUTION = "test_id"
-DISJOINT = "test_template_disjoint"
 MAX_NAME_LENGTH = 120
+TEXT_COUNTS = ("texts_cut", "texts_unreadable")  # the diagnostics of a model that reads text
 
 
 class Estimate(Struct, kw_only=True, frozen=True):
     """A metric's mean over training seeds.
 
     `ci95` is the t-interval over seeds, null for one seed. `sampling_ci95` is the interval over test
-    sets of other frames, and follows from the counts in `Scores`.
+    sets of other groups, and follows from the counts in `Scores`.
     """
 
     mean: Fraction
@@ -41,7 +43,7 @@ class Scores(Struct, kw_only=True, frozen=True):
 
     `recall` is keyed by label, in the order of the confusion matrix, and is null for a class without test
     records. `confusion[true][predicted]` and `group_correct` are counts summed over all seeds and models.
-    `group_sizes` are the records of each frame, in the order of the frames' names.
+    `group_sizes` are the records of each group, such as a sentence frame, in the order of the groups' names.
     """
 
     accuracy: Estimate
@@ -132,7 +134,7 @@ class Source(Struct, kw_only=True, frozen=True):
 class Result(Struct, kw_only=True, frozen=True, dict=True):
     """One method's scores on one dataset, with what it cost and what is needed to repeat it.
 
-    `gap` is in-distribution accuracy minus template-disjoint accuracy, filled in from `scores`.
+    `gap` is the accuracy on the task's first test set minus that on its second, filled in from `scores`.
     `server_saw` is the most that reached the server: sums alone, single clients' messages, or records.
     `communication_bytes` is `bytes_down`, from the server, plus `bytes_up`. `curve` has a point for each checkpoint.
     `random_labels` is a private method's accuracy when trained on labels drawn at random.
@@ -173,9 +175,28 @@ class Result(Struct, kw_only=True, frozen=True, dict=True):
             raise BenchError(f"The track '{self.track}' does not match the result's privacy.")
         if self.track == "self-reported" and self.communication_bytes is not None:
             raise BenchError("A self-reported result cannot claim bytes: no ledger counted them.")
-        if self.gap is None and {IN_DISTRIBUTION, DISJOINT} <= self.scores.keys():
-            gap = self.scores[IN_DISTRIBUTION].accuracy.mean - self.scores[DISJOINT].accuracy.mean
-            msgspec.structs.force_setattr(self, "gap", gap)
+        if self.gap is None:
+            msgspec.structs.force_setattr(self, "gap", self.implied_gap)
+
+    @property
+    def tests(self) -> Mapping[str, About]:
+        """The task's own test sets. Where the registry does not say, those that were scored, under their names."""
+        known = tests_of(self.dataset.config)
+        return (
+            known
+            if known and known.keys() <= self.scores.keys()
+            else {name: About(name) for name in self.scores}
+        )
+
+    @property
+    def ranked(self) -> Scores:
+        """The scores that it ranks by."""
+        return self.scores[next(iter(self.tests))]
+
+    @property
+    def implied_gap(self) -> float | None:
+        first, *others = (self.scores[test].accuracy.mean for test in self.tests)
+        return first - others[0] if others else None
 
     @property
     def models(self) -> list[Any]:

@@ -16,6 +16,7 @@ from rca_fab_bench.results.board import source_record
 from rca_fab_bench.results.metrics import Integers
 from rca_fab_bench.results.model import DatasetId, Result
 from rca_fab_bench.results.scoring import SCORER_VERSION, score
+from rca_fab_bench.tasks.registry import load_task
 from rca_fab_bench.tasks.task import Task
 
 MAX_SEEDS = 1000
@@ -29,11 +30,9 @@ def read_predictions(source: object) -> Table:
 def score_predictions(path: object, task: Task | str | None = None, name: str | None = None) -> Result:
     """Score a file or DataFrame with the columns `id`, `prediction` and, for several runs, `seed`.
 
-    `task` may be a config's name (default `alpha1`). Every seed must cover every test record exactly once.
+    `task` may be a config's name, as for `load_task`. Every seed must cover every test record exactly once.
     """
     if not isinstance(task, Task):
-        from rca_fab_bench.tasks.paper import load_task
-
         task = load_task(task)
     table = read_predictions(path)
     if not len(table):

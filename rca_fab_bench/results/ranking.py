@@ -1,4 +1,4 @@
-"""Ranks by in-distribution accuracy, only ever among entries that can be compared."""
+"""Ranks by accuracy on a task's first test set, only ever among entries that can be compared."""
 
 import math
 from collections import defaultdict
@@ -7,17 +7,9 @@ from typing import NamedTuple
 
 from rca_fab_bench.errors import BenchError
 from rca_fab_bench.results.intervals import correct_per_run, difference_interval
-from rca_fab_bench.results.model import (
-    FEATURES,
-    IN_DISTRIBUTION,
-    TRACKS,
-    DatasetId,
-    Features,
-    Result,
-    Scores,
-    Track,
-)
+from rca_fab_bench.results.model import FEATURES, TRACKS, DatasetId, Features, Result, Scores, Track
 from rca_fab_bench.results.stored import check_complete
+from rca_fab_bench.tasks.registry import DEFAULT
 
 # Limits on the exact epsilon. 3.56 is the smallest value that the paper reports.
 BUDGETS = (1.0, 3.56, 8.0, math.inf)
@@ -28,6 +20,7 @@ class Group(NamedTuple):
 
     dataset: DatasetId
     scorer_version: int
+    tests: tuple[str, ...]
     track: Track
     features: Features
     delta: float | None
@@ -35,11 +28,15 @@ class Group(NamedTuple):
 
 
 class Standing(NamedTuple):
-    """An entry's place. `near_leader` marks one that a paired comparison cannot tell from the first."""
+    """An entry's place. `near_leader` marks one that a paired comparison cannot tell from the first.
+
+    An overview lists a private entry only once: `listed` is true under the tightest budget that it meets.
+    """
 
     result: Result
     rank: int
     near_leader: bool
+    listed: bool
 
 
 class Ranking(NamedTuple):
@@ -48,10 +45,14 @@ class Ranking(NamedTuple):
     group: Group
     standings: list[Standing]
 
+    @property
+    def listed(self) -> list[Standing]:
+        return [standing for standing in self.standings if standing.listed]
+
 
 def groups_of(result: Result) -> list[Group]:
     """The group that a result competes in or, under DP, one for each budget it meets, tightest first."""
-    shared = result.dataset, result.scorer_version, result.track, result.features
+    shared = result.dataset, result.scorer_version, tuple(result.tests), result.track, result.features
     if result.privacy is None:
         return [Group(*shared, None, None)]
     return [
@@ -65,7 +66,9 @@ def rankings(entries: Iterable[Result]) -> list[Ranking]:
     for entry in entries:
         for group in groups_of(check_complete(entry)):
             members[group].append(entry)
-    return [Ranking(group, _standings(members[group])) for group in sorted(members, key=_display_order)]
+    return [
+        Ranking(group, _standings(members[group], group)) for group in sorted(members, key=_display_order)
+    ]
 
 
 def rank_among(result: Result, others: Iterable[Result]) -> list[Ranking]:
@@ -76,7 +79,7 @@ def rank_among(result: Result, others: Iterable[Result]) -> list[Ranking]:
 
 
 def paired_interval(first: Scores, second: Scores) -> tuple[float, float]:
-    """The 95% interval for the first accuracy minus the second, paired by frame."""
+    """The 95% interval for the first accuracy minus the second, paired by group."""
     if first.group_sizes != second.group_sizes:
         raise BenchError("Scores on different test sets cannot be paired.")
     ahead, behind = (correct_per_run(s.group_sizes, s.group_correct, s.confusion) for s in (first, second))
@@ -85,23 +88,23 @@ def paired_interval(first: Scores, second: Scores) -> tuple[float, float]:
 
 def _accuracy(result: Result) -> float:
     # Equal counts of correct records must tie, whatever order their mean was summed in.
-    return round(result.scores[IN_DISTRIBUTION].accuracy.mean, 12)
+    return round(result.ranked.accuracy.mean, 12)
 
 
-def _standings(entries: list[Result]) -> list[Standing]:
-    leader, *rest = sorted(entries, key=lambda entry: (-_accuracy(entry), entry.name))
-    standings = [Standing(leader, 1, False)]
-    for place, entry in enumerate(rest, 2):
-        low, _ = paired_interval(leader.scores[IN_DISTRIBUTION], entry.scores[IN_DISTRIBUTION])
-        above = standings[-1]
-        rank = above.rank if _accuracy(entry) == _accuracy(above.result) else place
-        standings.append(Standing(entry, rank, rank == 1 or low <= 0))
+def _standings(entries: list[Result], group: Group) -> list[Standing]:
+    entries = sorted(entries, key=lambda entry: (-_accuracy(entry), entry.name))
+    ranks: dict[float, int] = {}
+    standings = []
+    for place, entry in enumerate(entries, 1):
+        rank = ranks.setdefault(_accuracy(entry), place)
+        near = place > 1 and (rank == 1 or paired_interval(entries[0].ranked, entry.ranked)[0] <= 0)
+        standings.append(Standing(entry, rank, near, groups_of(entry)[0] == group))
     return standings
 
 
 def _display_order(group: Group) -> tuple:
     data = group.dataset
     return (
-        (data.config != "alpha1", data.config, data.version, data.sha256, group.scorer_version),
+        (data.config != DEFAULT, data.config, data.version, data.sha256, group.scorer_version, group.tests),
         (TRACKS.index(group.track), FEATURES.index(group.features), group.delta or 0, group.budget or 0),
     )

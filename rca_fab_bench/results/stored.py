@@ -7,7 +7,8 @@ import msgspec
 import rca_fab_bench
 from rca_fab_bench.errors import BenchError
 from rca_fab_bench.results.migrations import Fields, migrated, stored_version
-from rca_fab_bench.results.model import DISJOINT, IN_DISTRIBUTION, Result
+from rca_fab_bench.results.model import Result
+from rca_fab_bench.tasks.registry import tests_of
 
 
 def read_results(path: Path) -> list[Result]:
@@ -26,8 +27,8 @@ def published_entries() -> list[Result]:
 
 
 def check_complete(result: Result) -> Result:
-    """Refuse a result that lacks either of the benchmark's test sets."""
-    for test in (IN_DISTRIBUTION, DISJOINT):
+    """Refuse a result that lacks any of its task's test sets."""
+    for test in tests_of(result.dataset.config):
         if test not in result.scores:
-            raise BenchError(f"{result.name!r} has no score on {test}. An entry needs both test sets.")
+            raise BenchError(f"{result.name!r} has no score on {test}. An entry needs every test set.")
     return result

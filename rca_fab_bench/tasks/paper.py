@@ -1,32 +1,55 @@
-"""The benchmark as a task: a published config, read from its Parquet files, or a fresh draw."""
+"""The paper's task: a published config, read from its Parquet files, or a fresh draw."""
 
 import functools
+import re
+from typing import Any
 
 from rca_fab_bench.errors import BenchError
-from rca_fab_bench.generator.configs import CONFIGS, VERSION, config_name, draw_parameters
+from rca_fab_bench.generator.configs import CONFIGS, DEFAULT_CONFIG, VERSION, config_name, draw_parameters
 from rca_fab_bench.generator.sources import LABELS
 from rca_fab_bench.generator.splits import CLIENT_ROWS, SPLITS, TEST_BANKS, Split, config_sha256, draw_clients
 from rca_fab_bench.guard import refuse_in_a_method
+from rca_fab_bench.tasks.config import About, Config
 from rca_fab_bench.tasks.task import Task, TestSet
 
-__all__ = ["CONFIGS", "LABELS", "SPLITS", "draw_parameters", "load_split", "load_task"]
+__all__ = ["CONFIGS", "DEFAULT_CONFIG", "LABELS", "load_split"]
+
+TESTS = {
+    "test_id": About(
+        "In-distribution", "It shares its sentence frames with the training records.", "In-dist."
+    ),
+    "test_template_disjoint": About("Template-disjoint", "It has sentence frames of its own.", "Disjoint"),
+}
 
 
-def load_task(
-    config: str | None = None,
-    *,
-    alpha: float | None = None,
-    clients: int | None = None,
-    seed: int | None = None,
-) -> Task:
-    """The training records and test sets of `config` (default `alpha1`), or of a fresh draw.
+class Partition(Config):
+    """The generator's records dealt to fabs. Its name says all that a sweep needs to plan with."""
 
-    Every draw has the published test sets, and `load_task(task.config)` gives the same records again.
-    Published tasks and the test sets are loaded once and shared between callers: do not change them.
-    """
-    refuse_in_a_method()
-    name = config_name(config, alpha=alpha, clients=clients, seed=seed)
-    return _published_task(name) if name in CONFIGS else _task(name)
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return (len(CLIENT_ROWS["train"]),) * draw_parameters(self.name).clients
+
+    @property
+    def axes(self) -> dict[str, Any]:
+        return dict(zip(("alpha", "clients", "data_seed"), draw_parameters(self.name), strict=True))
+
+    @property
+    def identity(self) -> str:
+        return self.name
+
+
+def partition(config: str | None = None, **draw: Any) -> Partition:
+    name = config_name(config, **draw)
+    return Partition(name, functools.partial(_task, name), TESTS)
+
+
+def is_draw(config: str) -> bool:
+    return bool(re.match(r"alpha\d", config))
+
+
+def redrawn(config: str, seed: int) -> str:
+    alpha, clients, _ = draw_parameters(config)
+    return config_name(alpha=alpha, clients=clients, seed=seed)
 
 
 def load_split(config: str, split: str) -> Split:
@@ -42,25 +65,22 @@ def load_split(config: str, split: str) -> Split:
     return draw_clients(name, split)
 
 
+def as_test_set(split: Split) -> TestSet:
+    return TestSet(split.id, split.text, split.label, split.frame_id)
+
+
 def _task(config: str) -> Task:
     train, validation = (load_split(config, split) for split in CLIENT_ROWS)
-    test_splits, test_sets = _tests()
     return Task(
         label_names=LABELS,
         texts=train.text,
         labels=train.label,
-        sizes=(len(CLIENT_ROWS["train"]),) * draw_parameters(config).clients,
-        tests=dict(zip(TEST_BANKS, test_sets, strict=True)),
-        config=config,
+        sizes=partition(config).sizes,
+        tests={name: as_test_set(_test_split(name)) for name in TESTS},
         version=VERSION,
-        sha256=config_sha256([train, validation, *test_splits]),
+        sha256=config_sha256([train, validation, *map(_test_split, TESTS)]),
     )
 
 
-_published_task = functools.cache(_task)
-
-
-@functools.cache
-def _tests() -> tuple[list[Split], list[TestSet]]:
-    splits = [load_split(CONFIGS[0], name) for name in TEST_BANKS]
-    return splits, [TestSet(split.id, split.text, split.label, split.frame_id) for split in splits]
+_test_split = functools.cache(functools.partial(load_split, DEFAULT_CONFIG))
+PUBLISHED = [partition(name) for name in CONFIGS]

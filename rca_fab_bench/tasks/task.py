@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True, eq=False)
 class TestSet:
-    """Labelled records to score on. Records that share a group (a frame) count as one in intervals."""
+    """Labelled records to score on. Records that share a group, such as a sentence frame, count as one in intervals."""
 
     __test__ = False  # not a pytest class
 

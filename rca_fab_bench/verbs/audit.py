@@ -19,7 +19,6 @@ from rca_fab_bench.features.registry import featurizer
 from rca_fab_bench.federation.roster import Facts, Roster
 from rca_fab_bench.federation.server import Federation
 from rca_fab_bench.federation.views import Holder, batched
-from rca_fab_bench.generator.configs import MAX_SEED
 from rca_fab_bench.harness.trials import MOST_RUNS
 from rca_fab_bench.privacy.accounting import DELTA, Gaussian, NoiseSite, Unit, gaussian_epsilon, gaussian_mu
 from rca_fab_bench.runtimes.run import Run
@@ -85,7 +84,7 @@ def audit(
         raise BenchError("Without noise there is no guarantee to audit.")
     rounds, delta, nonnegative = plan["releases"], plan["delta"], bool(nonnegative)
     release = Gaussian(plan["noise_multiplier"], unit, nonnegative=nonnegative, noise_at=noise_at)
-    runs, seed = whole_number("runs", runs, 100, MOST_RELEASES), whole_number("seed", seed, 0, MAX_SEED)
+    runs, seed = whole_number("runs", runs, 100, MOST_RELEASES), whole_number("seed", seed, 0, 2**64 - 1)
     if runs * rounds > MOST_RELEASES:
         raise BenchError(f"An audit takes at most {MOST_RELEASES:,} releases: lower runs or rounds.")
 

@@ -13,7 +13,7 @@ from rca_fab_bench.results.stored import published_entries
 
 def board_with_page(folder: str | os.PathLike[str], writer: str = "board") -> Board:
     """A board that keeps its index.html up to date."""
-    from rca_fab_bench.reports.leaderboard.page import leaderboard_page
+    from rca_fab_bench.reports.leaderboard import leaderboard_page
 
     return Board(folder, leaderboard_page, writer)
 

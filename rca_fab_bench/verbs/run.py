@@ -1,21 +1,17 @@
 """Scoring one method."""
 
 import dataclasses
-import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any, get_args
 
-from rca_fab_bench.errors import BenchError, real_number, whole_number
-from rca_fab_bench.harness.evaluation import evaluate
+from rca_fab_bench.errors import BenchError, real_number
+from rca_fab_bench.harness.evaluation import check_draws, evaluate
 from rca_fab_bench.harness.methods import MethodLike
-from rca_fab_bench.harness.trials import MOST_SEEDS, Runtime, prepare, train
-from rca_fab_bench.records.labelled import read_test_set
+from rca_fab_bench.harness.trials import Runtime, prepare, train
 from rca_fab_bench.results.model import Result
-from rca_fab_bench.tasks.paper import load_task
+from rca_fab_bench.tasks.extra_tests import File, with_tests
+from rca_fab_bench.tasks.registry import load_task
 from rca_fab_bench.tasks.task import Task
-
-File = str | os.PathLike[str]
 
 
 def run(
@@ -42,18 +38,15 @@ def run(
     Each file in `tests` holds labelled records, and is scored under its stem. A run that would pass `max_epsilon`
     is refused. With `keep_models`, the result's `models` has each seed's.
     """
-    draws = whole_number("draws", draws, 0, MOST_SEEDS)
     if runtime not in get_args(Runtime):
         raise BenchError(f"The runtime is 'batched' or 'loop', not {runtime!r}.")
     if max_epsilon is not None and not (max_epsilon := real_number("max_epsilon", max_epsilon)) >= 0:
         raise BenchError(f"max_epsilon must be at least 0, not {max_epsilon}.")
-    task = (
-        config
-        if isinstance(config, Task)
-        else load_task(config, alpha=alpha, clients=clients, seed=data_seed)
-    )
+    if not isinstance(config, Task):
+        config = load_task(config, alpha=alpha, clients=clients, seed=data_seed)
+    draws = check_draws(config, draws)
     experiment = dataclasses.replace(
-        prepare(method, _with_tests(task, tests), params, features, seeds, device),
+        prepare(method, with_tests(config, tests), params, features, seeds, device),
         runtime=runtime,
         max_epsilon=max_epsilon,
         keep=(*(["notes"] if callable(method) else []), *(["models"] if keep_models else [])),  # type: ignore[arg-type]
@@ -65,12 +58,3 @@ def run(
     if keep_models:
         vars(result)["_models"] = [trial.model for trial in trials]
     return result
-
-
-def _with_tests(task: Task, files: File | Iterable[File]) -> Task:
-    tests = dict(task.tests)
-    for path in map(Path, [files] if isinstance(files, str | os.PathLike) else files):
-        if path.stem in tests:
-            raise BenchError(f"Two test sets would be named {path.stem!r}. Rename {path}.")
-        tests[path.stem] = read_test_set(path, task.label_names)
-    return task if len(tests) == len(task.tests) else dataclasses.replace(task, tests=tests)

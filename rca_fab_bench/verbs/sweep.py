@@ -27,6 +27,7 @@ PLOT_FILE = "sweep.png"
 def sweep(
     methods: MethodLike | Iterable[MethodLike],
     *,
+    config: str | Iterable[str] | None = None,
     alpha: float | Iterable[float] | None = None,
     clients: int | Iterable[int] | None = None,
     data_seed: int | Iterable[int] | None = None,
@@ -50,6 +51,7 @@ def sweep(
     check_workers(workers, scheduler)
     cells = grid(
         methods,
+        config=config,
         alpha=alpha,
         clients=clients,
         data_seed=data_seed,

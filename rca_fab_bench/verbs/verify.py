@@ -27,7 +27,7 @@ from rca_fab_bench.harness.workers import check_workers, completed
 from rca_fab_bench.results.board import Board
 from rca_fab_bench.results.model import Result
 from rca_fab_bench.results.stored import check_complete, read_results
-from rca_fab_bench.tasks.paper import load_task
+from rca_fab_bench.tasks.registry import load_task
 
 # Each job starts a replay process, and its entries train together, so a job should not be much smaller.
 ENTRIES_PER_JOB = 24

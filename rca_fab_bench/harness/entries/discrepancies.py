@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from rca_fab_bench.results import intervals, metrics
-from rca_fab_bench.results.model import DISJOINT, IN_DISTRIBUTION, Result, Scores
+from rca_fab_bench.results.model import Result, Scores
 from rca_fab_bench.results.scoring import spread
 
 # What float32 rounding on another machine may move a score by: two records of a test set of 480.
@@ -24,8 +24,7 @@ _FROM_OTHER_FIELDS = ("ci95", "sampling_ci95", "std")
 
 def inconsistencies(entry: Result) -> list[str]:
     """The fields that do not follow exactly from the entry's other fields."""
-    accuracy = {test: scores.accuracy.mean for test, scores in entry.scores.items()}
-    claims: dict[str, tuple[Any, Any]] = {"gap": (entry.gap, accuracy[IN_DISTRIBUTION] - accuracy[DISJOINT])}
+    claims: dict[str, tuple[Any, Any]] = {"gap": (entry.gap, entry.implied_gap)}
     for test, scores in entry.scores.items():
         claims |= {f"scores.{test}.{field}": pair for field, pair in _implied(scores).items()}
     for test, draws in (entry.draws or {}).items():

@@ -20,7 +20,7 @@ from rca_fab_bench.harness.methods import Method
 from rca_fab_bench.results.board import Addition, Board, name_taken
 from rca_fab_bench.results.model import Result, check_name
 from rca_fab_bench.results.predictions import read_predictions, score_predictions
-from rca_fab_bench.tasks.paper import load_task
+from rca_fab_bench.tasks.registry import load_task
 from rca_fab_bench.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -80,13 +80,13 @@ def train_entries(
     submissions: Sequence[Submission], sources: Sequence["KeptSource"], process: "FreshProcess"
 ) -> list[tuple[Result, str | None]]:
     """The entry that each source gives with its submission's settings, and why replay refuses it, if it does."""
-    from rca_fab_bench.harness.evaluation import evaluate
+    from rca_fab_bench.harness.evaluation import check_draws, evaluate
     from rca_fab_bench.harness.replay.check import train_and_replay
     from rca_fab_bench.harness.trials import MOST_SEEDS, prepare
 
     methods = {kept: kept.load() for kept in dict.fromkeys(sources)}
     tasks = {config: load_task(config) for config in {each.config for each in submissions}}
-    draws = [whole_number("draws", each.draws, 0, MOST_SEEDS) for each in submissions]
+    draws = [check_draws(tasks[each.config], each.draws) for each in submissions]
     experiments = []
     for each, kept in zip(submissions, sources, strict=True):
         whole_number("An entry's number of seeds", each.seeds, FEWEST_SEEDS, MOST_SEEDS)

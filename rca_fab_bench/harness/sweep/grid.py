@@ -13,10 +13,10 @@ from rca_fab_bench.errors import BenchError, whole_number
 from rca_fab_bench.features.registry import Featurizer, featurizer
 from rca_fab_bench.federation.own_code import OwnCode
 from rca_fab_bench.federation.parcels import fingerprint
-from rca_fab_bench.generator.configs import config_name
 from rca_fab_bench.harness.methods import Method, MethodLike, find_method
 from rca_fab_bench.harness.sweep.code_digest import package_digest
 from rca_fab_bench.harness.trials import MOST_SEEDS
+from rca_fab_bench.tasks.registry import find_config
 
 MOST_CELLS = 100_000
 
@@ -38,6 +38,7 @@ class Cell:
 def grid(
     methods: MethodLike | Iterable[MethodLike],
     *,
+    config: Any = None,
     alpha: Any = None,
     clients: Any = None,
     data_seed: Any = None,
@@ -58,14 +59,17 @@ def grid(
         data_seed = range(1, draws + 1)
     found = [find_method(method) for method in _values("methods", methods)]
     settings = _settings(found, params or {}, epsilon)
-    data = [_values("alpha", alpha), _values("clients", clients), _values("data_seed", data_seed)]
+    named = {"config": config, "alpha": alpha, "clients": clients, "data_seed": data_seed}
+    data = [_values(name, axis) for name, axis in named.items()]
     featurizers = [featurizer(str(name)) for name in _values("features", features)]
     axes = [{name: values for name, values in settings.items() if method.accepts(name)} for method in found]
     count = sum(math.prod(map(len, [featurizers, *data, *own.values()])) for own in axes)
     if count > MOST_CELLS:
         raise BenchError(f"The grid has {count:,} cells, and a sweep takes at most {MOST_CELLS:,}.")
 
-    configs = [config_name(alpha=a, clients=k, seed=s) for a, k, s in itertools.product(*data)]
+    configs = [find_config(c, alpha=a, clients=k, seed=s) for c, a, k, s in itertools.product(*data)]
+    if len({tuple(each.tests) for each in configs}) > 1:
+        raise BenchError("These configs have different test sets. Sweep them one after another.")
     cells: dict[str, Cell] = {}
     for label, method, own in zip(_labels(found), found, axes, strict=True):
         code = (
@@ -74,12 +78,12 @@ def grid(
             fingerprint((method.files, method.function), OwnCode(method.home)),
         )
         bound = [method.bind(dict(zip(own, row, strict=True))) for row in itertools.product(*own.values())]
-        digests = [fingerprint(values) for values in bound]
-        for config, kind, (values, digest) in itertools.product(
-            configs, featurizers, zip(bound, digests, strict=True)
-        ):
-            key = hashlib.sha256(ascii((code, digest, config, kind.name, seeds, device)).encode()).hexdigest()
-            cells.setdefault(key, Cell(label, method, values, config, kind, seeds, device, key[:32]))
+        digests = [(values, fingerprint(values)) for values in bound]
+        for each, kind, (values, digest) in itertools.product(configs, featurizers, digests):
+            key = hashlib.sha256(
+                ascii((code, digest, each.identity, kind.name, seeds, device)).encode()
+            ).hexdigest()
+            cells.setdefault(key, Cell(label, method, values, each.name, kind, seeds, device, key[:32]))
     return list(cells.values())
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 
 from rca_fab_bench.errors import BenchError, MethodError, require_memory
 from rca_fab_bench.files import OutputFolder
-from rca_fab_bench.generator.splits import CLIENT_ROWS
 from rca_fab_bench.harness.evaluation import evaluate
 from rca_fab_bench.harness.sweep.code_digest import package_digest
 from rca_fab_bench.harness.sweep.grid import Cell
@@ -13,13 +12,15 @@ from rca_fab_bench.harness.trials import MOST_RUNS, Experiment
 from rca_fab_bench.harness.workers import PROCESS_GIGABYTES, completed
 from rca_fab_bench.results.model import Result
 from rca_fab_bench.results.stored import read_results
-from rca_fab_bench.tasks.paper import draw_parameters, load_task
+from rca_fab_bench.tasks.registry import find_config, load_task
 
 # A job is what a kill can lose and what one worker takes. Larger ones batch better, up to about these sizes.
 FEWEST_JOB_RUNS = 32
 MOST_JOB_CLIENT_RUNS = 10_000
 MOST_JOB_CLIENTS = 300
-GIGABYTES_A_CLIENT = 2.6e-4  # its records, vocabulary features and state, over five seeds
+GIGABYTES_A_RECORD = (
+    1.3e-6  # its text and vocabulary features, and its share of a site's state, over five seeds
+)
 
 # Consecutive jobs often share a draw, and a large one takes seconds to generate and featurize.
 _load_task = functools.lru_cache(maxsize=1)(load_task)
@@ -43,13 +44,18 @@ def train_cells(
 ) -> Iterator[tuple[Cell, Result | MethodError]]:
     """Train cells and store each in `folder` as it finishes. One whose method fails does not stop the others."""
     folder.check([f"{cell.key}.json" for cell in cells])
-    jobs, train = list(_jobs(cells)), functools.partial(_train, package_digest())
-    clients = max((draw_parameters(job[0].config).clients for job in jobs), default=0)
-    if jobs and scheduler is None:
-        _check_memory(jobs, min(workers or 1, len(jobs)))
-    finished = completed(
-        train, jobs, workers=workers, scheduler=scheduler, job_gigabytes=clients * GIGABYTES_A_CLIENT
-    )
+    sizes = {config: find_config(config).sizes for config in {cell.config for cell in cells}}
+    rosters = {config: len(each) for config, each in sizes.items()}
+    jobs, train = list(_jobs(cells, rosters)), functools.partial(_train, package_digest())
+    if (
+        jobs and scheduler is None
+    ):  # The largest rosters are trained last, so their own refusal would come late.
+        widths = {(cell.config, cell.featurizer.width) for cell in cells if not cell.featurizer.sparse}
+        size = max((4 * sum(sizes[config]) * width for config, width in widths), default=0)
+        size += min(workers or 1, len(jobs)) * int(PROCESS_GIGABYTES * 1e9)
+        require_memory(size, "This sweep", "Use fewer clients, narrower features or fewer workers.")
+    gigabytes = max(map(sum, sizes.values()), default=0) * GIGABYTES_A_RECORD
+    finished = completed(train, jobs, workers=workers, scheduler=scheduler, job_gigabytes=gigabytes)
     try:
         for position, outcomes in finished:
             done = list(zip(jobs[position], outcomes, strict=True))
@@ -60,21 +66,12 @@ def train_cells(
         _load_task.cache_clear()
 
 
-def _check_memory(jobs: list[list[Cell]], workers: int) -> None:
-    """The largest rosters are trained last, so without this their refusal would come late."""
-    dense = [cell for cell, *_ in jobs if not cell.featurizer.sparse]
-    widest = max((draw_parameters(cell.config).clients * cell.featurizer.width for cell in dense), default=0)
-    size = 4 * len(CLIENT_ROWS["train"]) * widest + workers * PROCESS_GIGABYTES * 1e9
-    require_memory(size, "This sweep", "Use fewer clients, narrower features or fewer workers.")
-
-
-def _jobs(cells: Sequence[Cell]) -> Iterator[list[Cell]]:
+def _jobs(cells: Sequence[Cell], rosters: dict[str, int]) -> Iterator[list[Cell]]:
     """Cells of one method that share their data, or small draws. The smallest rosters come first."""
-    draws = {config: draw_parameters(config) for config in {cell.config for cell in cells}}
     most_runs = min(MOST_RUNS, max(FEWEST_JOB_RUNS, sum(cell.seeds for cell in cells) // 16))
 
     def kind(cell: Cell) -> tuple[int, str, str]:
-        return draws[cell.config].clients, cell.featurizer.name, cell.label
+        return rosters[cell.config], cell.featurizer.name, cell.label
 
     def order(cell: Cell) -> tuple[int, str, str, str, str]:
         clients, features, label = kind(cell)
@@ -82,7 +79,7 @@ def _jobs(cells: Sequence[Cell]) -> Iterator[list[Cell]]:
 
     job: list[Cell] = []
     for cell in sorted(cells, key=order):
-        clients, runs = draws[cell.config].clients, (len(job) + 1) * cell.seeds
+        clients, runs = rosters[cell.config], (len(job) + 1) * cell.seeds
         configs = {cell.config, *(other.config for other in job)}
         too_large = runs > most_runs or runs * clients > MOST_JOB_CLIENT_RUNS
         too_much_data = len(configs) > max(1, MOST_JOB_CLIENTS // clients)

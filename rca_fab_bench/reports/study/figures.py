@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from rca_fab_bench.harness.study import Study
 from rca_fab_bench.reports.figures import COLORS, GREY, new_figure
 from rca_fab_bench.reports.study.tables import TEST_TITLES, published
-from rca_fab_bench.results.model import IN_DISTRIBUTION, Result
+from rca_fab_bench.results.model import Result
 from rca_fab_bench.tasks.paper import CONFIGS
 
 
@@ -20,7 +20,7 @@ def privacy_figure(study: Study) -> Figure:
         means, errors, paper = _series(private, test)
         axes.errorbar(epsilons, means, errors, color=color, marker="o", markersize=4, capsize=2, label=title)
         axes.plot(epsilons, paper, "x", color=color, label=f"{title}, paper")
-    fedavg = 100 * study.result("FedAvg").scores[IN_DISTRIBUTION].accuracy.mean
+    fedavg = 100 * study.result("FedAvg").ranked.accuracy.mean
     axes.axhline(fedavg, color=COLORS[0], linestyle="--", linewidth=1, label="FedAvg without privacy")
     axes.set_xscale("log")
     axes.minorticks_off()

@@ -8,10 +8,10 @@ from typing import Any
 from rca_fab_bench.harness.study import Study
 from rca_fab_bench.reports.text_table import text_table
 from rca_fab_bench.reports.wording import epsilon
-from rca_fab_bench.results.model import DISJOINT, IN_DISTRIBUTION, Result
-from rca_fab_bench.tasks.paper import CONFIGS
+from rca_fab_bench.results.model import Result
+from rca_fab_bench.tasks.paper import CONFIGS, TESTS
 
-TEST_TITLES = {IN_DISTRIBUTION: "In-distribution", DISJOINT: "Template-disjoint"}
+TEST_TITLES = {test: about.title for test, about in TESTS.items()}
 LEGEND = "Accuracy in %: the mean of five seeds, with its 95% t-interval. The paper's is on its own records."
 
 Rows = list[list[str]]
@@ -109,5 +109,5 @@ def _accuracies(result: Result, intervals: bool) -> list[str]:
 
 def _draws_note(study: Study) -> str:
     draws = study.results[0].draws
-    count = len(draws[IN_DISTRIBUTION].data_seeds) if draws else 0
+    count = len(draws["test_id"].data_seeds) if draws else 0
     return f"\nRedrawn: the mean ± standard deviation over {count} fresh partitions." if count else ""

@@ -12,9 +12,7 @@ from matplotlib.lines import Line2D
 from rca_fab_bench.reports.figures import COLORS, GREY, new_figure
 from rca_fab_bench.reports.sweep.table import Average, axis_name, points, uncertainty, value_text
 from rca_fab_bench.reports.text_table import printable
-from rca_fab_bench.reports.wording import TEST_NAMES
-from rca_fab_bench.results.model import IN_DISTRIBUTION
-from rca_fab_bench.tasks.paper import LABELS
+from rca_fab_bench.tasks.registry import tests_of
 
 MOST_LINES = 14
 MOST_TICKS = 8
@@ -26,22 +24,23 @@ _MARKERS = "os^Dv<>"
 
 def plot(frame: pd.DataFrame) -> Figure:
     """A line for each setting of the other axes. Where no number varies, a dot for each setting."""
-    found = points(frame)
-    x_axis = _x_axis(found)
+    found, tests = points(frame), tests_of(frame["config"].iloc[0])
+    x_axis, first = _x_axis(found), next(iter(tests))
     lines: dict[tuple[tuple[str, Any], ...], list[Average]] = defaultdict(list)
     for point in found:
         lines[tuple((k, v) for k, v in point.setting.items() if k != x_axis and v is not None)].append(point)
-    ranked = sorted(lines, key=lambda key: -statistics.fmean(p.accuracy(IN_DISTRIBUTION) for p in lines[key]))
+    ranked = sorted(lines, key=lambda key: -statistics.fmean(p.accuracy(first) for p in lines[key]))
     best = set(ranked[:MOST_LINES])
     shown = [key for key in lines if key in best]
 
-    figure, panels = new_figure(len(TEST_NAMES), width=10, height=4.4)
+    figure, panels = new_figure(len(tests), width=10, height=4.4)
     styles = _styles(shown)
-    for panel, (test, title) in zip(panels, TEST_NAMES.items(), strict=True):
+    for panel, (test, about) in zip(panels, tests.items(), strict=True):
         for place, (key, style) in enumerate(zip(shown, styles, strict=True)):
             _draw(panel, lines[key], test, x_axis, place, style)
-        panel.axhline(100 / len(LABELS), color=GREY, linewidth=0.8, zorder=0)
-        panel.set(title=title, ylim=(0, 100))
+        for classes in set(frame["classes"]):
+            panel.axhline(100 / classes, color=GREY, linewidth=0.8, zorder=0)
+        panel.set(title=about.title, ylim=(0, 100))
         if x_axis:
             _label_x(panel, x_axis, sorted({point.setting[x_axis] for point in found} - {None}))
         else:

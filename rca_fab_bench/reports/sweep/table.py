@@ -13,8 +13,8 @@ from rca_fab_bench.reports import wording
 from rca_fab_bench.reports.text_table import text_table
 from rca_fab_bench.results.frame import load_results
 from rca_fab_bench.results.intervals import t_interval
-from rca_fab_bench.results.model import IN_DISTRIBUTION, Result
-from rca_fab_bench.tasks.paper import draw_parameters
+from rca_fab_bench.results.model import Result
+from rca_fab_bench.tasks.registry import find_config, tests_of
 
 MOST_SUMMARY_ROWS = 60
 
@@ -52,20 +52,14 @@ class Average:
 
 def table(results: Mapping[Cell, Result]) -> pd.DataFrame:
     """The axes, then the columns of `load_results`. A parameter is missing where a method does not take it."""
-    draws = [draw_parameters(cell.config) for cell in results]
-    axes: dict[str, Any] = {
-        "method": [cell.label for cell in results],
-        "alpha": [draw.alpha for draw in draws],
-        "clients": [draw.clients for draw in draws],
-        "data_seed": [draw.seed for draw in draws],
-    }
+    axes = pd.DataFrame([{"method": cell.label, **find_config(cell.config).axes} for cell in results])
     for name in dict.fromkeys(name for cell in results for name in cell.params):
         values = [_plain(cell.params.get(name)) for cell in results]
         axes[_TARGET if name == "epsilon" else _PARAM + name] = values
     scores = load_results(results.values()).drop(columns=["name", "method", "params"])
     scores["seeds"] = [cell.seeds for cell in results]
     counts = dict.fromkeys(["communication_bytes", "rounds"], "int64")
-    return pd.concat([pd.DataFrame(axes), scores.astype(counts)], axis=1)
+    return pd.concat([axes, scores.astype(counts)], axis=1)
 
 
 def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
@@ -75,7 +69,8 @@ def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
 
 def points(frame: pd.DataFrame) -> list[Average]:
     """The rows by their setting, which names the method and the axes that vary."""
-    axes = ["alpha", "clients", "featurizer", *(c for c in frame if c == _TARGET or c.startswith(_PARAM))]
+    data = ["alpha", "clients"] if frame["alpha"].notna().all() else ["config"]
+    axes = [*data, "featurizer", *(c for c in frame if c == _TARGET or c.startswith(_PARAM))]
     # A parameter that some methods lack varies only if it does within one of them.
     varying = [axis for axis in axes if frame.groupby("method")[axis].nunique(dropna=False).max() > 1]
     found: dict[tuple[Any, ...], Average] = {}
@@ -90,15 +85,16 @@ def summary(frame: pd.DataFrame) -> str:
     found = points(frame)
     shown = found[:MOST_SUMMARY_ROWS]
     private = frame["epsilon"].notna().any()
-    header = [*map(axis_name, found[0].setting), *wording.TEST_NAMES.values()]
+    tests = tests_of(frame["config"].iloc[0])
+    header = [*map(axis_name, found[0].setting), *(about.title for about in tests.values())]
     rows = [[*header, *(["Random labels", "ε reached"] if private else [])]]
     for point in shown:
         row = [value_text(value) for value in point.setting.values()]
-        for test in wording.TEST_NAMES:
+        for test in tests:
             ends = point.interval(test)
             row.append(wording.percent(point.accuracy(test)) + (f" {wording.interval(ends)}" if ends else ""))
         if private:
-            row += [wording.percent(point.mean(f"{IN_DISTRIBUTION}_random_labels")), _guarantee(point)]
+            row += [wording.percent(point.mean(f"{next(iter(tests))}_random_labels")), _guarantee(point)]
         rows.append(row)
     more = [f"… and {len(found) - len(shown):,} more settings"] if len(found) > len(shown) else []
     return "\n".join([text_table(rows, "<>"), *more, "", f"Accuracy in %, {uncertainty(found)}."])

@@ -56,7 +56,7 @@ function readAddress() {
 function sortBy(heading) {
   const table = heading.closest("table");
   const order = heading.getAttribute("aria-sort");
-  const ascending = order ? order === "descending" : !heading.matches(".accuracy, .disjoint, .f1, .random");
+  const ascending = order ? order === "descending" : !heading.matches(".accuracy, .other, .f1, .random");
   for (const other of all("[aria-sort]", table)) other.removeAttribute("aria-sort");
   heading.setAttribute("aria-sort", ascending ? "ascending" : "descending");
   const numeric = !heading.matches(".name, .server");
@@ -93,15 +93,18 @@ function matrix({ title, labels, confusion, recall }) {
   return make("table", { className: "matrix" }, make("caption", {}, title), ...parts);
 }
 
-function showEntry({ name, facts, scores, matrices, command, source, versions }) {
+function showEntry({ name, facts, scores, curve, matrices, command, files, versions }) {
   byId("entry-name").textContent = name;
   byId("facts").replaceChildren(...facts.flatMap(([term, text]) => [make("dt", {}, term), make("dd", {}, text)]));
   byId("scores").replaceChildren(...tableParts(scores));
+  byId("curve").replaceChildren(...(curve.length ? [make("table", {}, ...tableParts(curve))] : []));
   byId("matrices").replaceChildren(...matrices.map(matrix));
   byId("command").textContent = command || "None was recorded.";
-  byId("source").replaceChildren(
-    ...(source ? ["Source: ", make("a", { href: source.href }, source.file), ` (SHA-256 ${source.sha256})`] : []),
-  );
+  // The leading "./" keeps a link on this site, whatever an entry's file says.
+  const link = (file) => make("a", { href: `./${file.split("/").map(encodeURIComponent).join("/")}` }, file);
+  byId("source").replaceChildren(...Object.entries(files).flatMap(
+    ([file, sha256]) => ["Source: ", link(file), ` (SHA-256 ${sha256})`, make("br", {})],
+  ));
   byId("versions").textContent = versions;
   dialog.showModal();
   dialog.scrollTop = 0;

@@ -1,1 +1,0 @@
-"""A leaderboard in the terminal and as a page."""
