@@ -8,7 +8,7 @@ import torch
 
 from rca_fab_bench import BenchError, audit
 from rca_fab_bench.cli import main
-from rca_fab_bench.privacy import clipping, release
+from rca_fab_bench.privacy import clipping
 from rca_fab_bench.privacy.accounting import Gaussian
 from rca_fab_bench.privacy.release import Release
 from rca_fab_bench.runtimes import averaging, batched
@@ -45,8 +45,10 @@ def plant_clipping(monkeypatch, bug):
 
 
 def noise_divided_by_the_dimension(monkeypatch):
-    real = release._normal
-    monkeypatch.setattr(release, "_normal", lambda key, count: real(key, count) / count)
+    real = Release.noisy_mean
+    monkeypatch.setattr(
+        Release, "noisy_mean", lambda self, sums, normals: real(self, sums, [n / 32 for n in normals])
+    )
 
 
 def sensitivity_halved(monkeypatch):
@@ -77,7 +79,7 @@ def noise_for_the_mean_weight(monkeypatch):
 def noise_shared_by_tensors(monkeypatch):
     real = Release.noisy_mean
     monkeypatch.setattr(
-        Release, "noisy_mean", lambda self, sums, key: [real(self, [s], key)[0] for s in sums]
+        Release, "noisy_mean", lambda self, sums, normals: real(self, sums, [normals[0]] * len(sums))
     )
 
 
@@ -86,7 +88,7 @@ def noise_shared_by_rounds(monkeypatch):
 
 
 def no_noise(monkeypatch):
-    monkeypatch.setattr(Release, "noisy_mean", lambda self, sums, key: sums)
+    monkeypatch.setattr(Release, "noisy_mean", lambda self, sums, normals: sums)
 
 
 @pytest.mark.parametrize(

@@ -46,20 +46,25 @@ class OwnCode:
         self.classes: list[type] = []
         self.named: list[Any] | None = None
 
-    def includes(self, module: object) -> bool:
-        name = str(module)
-        return name.partition(".")[0] == self.home or not is_library(name)
+    def includes(self, module: str) -> bool:
+        return not is_library(module) or bool(self.home and module.partition(".")[0] == self.home)
 
     def is_shared(self, value: Any) -> bool:
-        """Whether a function, class or module is a library's, or an enumeration."""
+        """Whether it is a library's function, class or module, or an enumeration."""
+        if value is _new_function or value is ModuleType:  # These two are in every call.
+            return True
         if isinstance(value, ModuleType):
-            return not self.includes(value.__name__)
-        module = getattr(value, "__module__", None)
-        if isinstance(value, type):
-            return not self.includes(module) or isinstance(value, enum.EnumType)
-        module = module or type(getattr(value, "__self__", None)).__module__  # as for `random.random`
-        published = getattr(sys.modules.get(str(module)), getattr(value, "__name__", ""), None) is value
-        return published and not self.includes(module)
+            return type(value) is not _StandIn and not self.includes(value.__name__)
+        if not callable(value):
+            return False
+        # `random.random` is a method that has no module.
+        module = getattr(value, "__module__", None) or type(getattr(value, "__self__", None)).__module__
+        if self.includes(module):
+            return isinstance(value, enum.EnumType)
+        return (
+            isinstance(value, type)
+            or getattr(sys.modules.get(module), getattr(value, "__name__", ""), None) is value
+        )
 
     def original(self, cls: type) -> type | None:
         """The server's class of which a site's `cls` is a copy."""
@@ -102,11 +107,11 @@ class OwnCode:
             self.named += variables.values()
         return variables
 
-    def _reached(self, function: FunctionType) -> Variables:
+    def _reached(self, function: Any) -> Variables:
         reached = self._variables(function)
         for name, level, fromlist in _needs(function.__code__)[1]:
             with contextlib.suppress(Exception):  # The method will meet that error itself, if it gets there.
-                load = function.__builtins__["__import__"]  # type: ignore[attr-defined]
+                load = function.__builtins__["__import__"]
                 module = load(name, function.__globals__, None, fromlist, level)
                 if self.includes(module.__name__):
                     reached[f"import {name, level, fromlist}"] = module

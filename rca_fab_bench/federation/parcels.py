@@ -10,6 +10,7 @@ import hashlib
 import itertools
 import sys
 import weakref
+from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import CellType, CodeType, FunctionType, ModuleType
@@ -32,8 +33,10 @@ SETTING_BYTES = 256
 
 # Where a value lies: in nothing but containers, in an object, in an `nn.Module`, or in what code reaches.
 _PLAIN, _OBJECT, _NETWORK, _CODE = range(4)
-_ATOMS = {type(None), bool, int, float, complex, str, bytes}
-_IMMUTABLE = (CodeType, enum.Enum, torch.dtype, torch.device, np.dtype, Facts, Featurizer)
+_NUMBERS = {type(None), bool, int, float, complex}
+_ATOMS = {*_NUMBERS, str, bytes}
+_SEQUENCES = {tuple, list, set, frozenset}
+_IMMUTABLE = (enum.Enum, torch.dtype, torch.device, np.dtype, Facts, Featurizer)
 _OWN_KINDS = (FunctionType, type, ModuleType, CellType)
 _REDUCERS: Any = cloudpickle.Pickler.dispatch_table
 
@@ -58,7 +61,7 @@ class Parcel:
         """A copy of the value and of each variable, with `contents` in place of copies of the arrays."""
         given = map(arrays.copy, self.arrays) if contents is None else contents
         builder = _Builder(enumerate(self.form), iter(given), under_vmap)
-        return [builder.build(token) for token in builder.tokens]
+        return list(map(builder.build, builder.tokens))
 
     def shared(self) -> Iterator[Any]:
         """The numbers, strings and library objects in it."""
@@ -108,38 +111,41 @@ class _Packer:
 
     def walk(self, value: Any, zone: int) -> None:
         kind, form = type(value), self.parcel.form
-        if kind in _ATOMS or isinstance(value, np.generic):
+        if kind in _ATOMS:
             self._atom(value, zone)
         elif zone and (seen := self.seen_code.get(id(value)) or self.seen_data.get(id(value))):
             form.append(("seen", seen[0]))
-        elif kind is tuple or kind is list or kind is set or kind is frozenset:
-            self._emit(("sequence", kind, len(value)), value, zone if kind is list else _PLAIN)
-            for item in value if kind is tuple or kind is list else sorted(value, key=repr):
+        elif kind in _SEQUENCES:
+            self._emit(("sequence", kind, len(value)), value, zone if kind in (list, set) else _PLAIN)
+            for item in value if kind in (tuple, list) else sorted(value, key=repr):
                 self.walk(item, zone)
-        elif kind is dict or kind is Variables:
-            self._emit(("dict", len(value)), value, zone)
-            items = sorted(value.items(), key=lambda item: repr(item[0])) if self.sort_keys else value.items()
-            self._items(items, zone, kind is Variables)
-        elif kind is Tensor or arrays.is_array(value):
+        elif kind is Variables:
+            form.append(("variables", tuple(value)))
+            for item in value.values():
+                self.variable(item, zone)
+        elif kind is dict or (kind is OrderedDict and not vars(value)):
+            self._emit(("dict", kind, len(value)), value, zone)
+            if value:
+                self._items(value.items(), zone)
+        elif kind is Tensor:
             self._array(value, zone)
-        elif isinstance(value, _IMMUTABLE) or (
-            (callable(value) or kind is ModuleType) and self._library(value)
-        ):
+        elif kind is CodeType or self.code.is_shared(value) or isinstance(value, _IMMUTABLE):
             form.append(("shared", kind, value))
         elif isinstance(value, _OWN_KINDS):
-            self._own(value, zone)
+            self._own(value)
+        elif isinstance(value, np.generic):
+            self._atom(value, zone)
         else:
-            self._object(value, zone)
+            (self._array if arrays.is_array(value) else self._object)(value, zone)
 
     def variable(self, value: Any, zone: int) -> None:
+        if type(value) in _NUMBERS:
+            return self.parcel.form.append(("shared", type(value), value))
         outer, self.atoms = self.atoms, []
         self.walk(value, zone)
         if self.atoms and (size := _size(self.atoms)) > SETTING_BYTES:
             self.parcel.lasting.append((hash(tuple(self.atoms)), size))
         self.atoms = outer
-
-    def _library(self, value: Any) -> bool:
-        return not isinstance(value, nn.Module) and self.code.is_shared(value)
 
     def _emit(self, token: tuple[Any, ...], value: Any, zone: int) -> None:
         if zone:
@@ -159,14 +165,14 @@ class _Packer:
         self.parcel.form.append(("shared", type(value), value))
         self.atoms.append(value)
 
-    def _items(self, items: Iterable[tuple[Any, Any]], zone: int, variables: bool = False) -> None:
-        for key, item in items:
+    def _items(self, items: Iterable[tuple[Any, Any]], zone: int) -> None:
+        for key, item in sorted(items, key=lambda pair: repr(pair[0])) if self.sort_keys else items:
             # A key that names an array or another part is form. Beside a number, as in a vocabulary, it is data.
             count = len(self.atoms)
             self.walk(key, zone or _OBJECT)
-            if variables or self.averaged or type(item) not in _ATOMS:
+            if self.averaged or type(item) not in _ATOMS:
                 del self.atoms[count:]
-            (self.variable if variables else self.walk)(item, zone)
+            self.walk(item, zone)
 
     def _array(self, array: Any, zone: int) -> None:
         parcel = self.parcel
@@ -187,7 +193,7 @@ class _Packer:
             parcel.size += arrays.size(array)
         parcel.arrays.append(array)
 
-    def _own(self, value: Any, zone: int) -> None:
+    def _own(self, value: Any) -> None:
         if seen := self.seen_code.get(id(value)):
             self.parcel.form.append(("seen", seen[0]))
         elif self.replying and isinstance(value, type) and (original := self.code.original(value)):
@@ -222,17 +228,19 @@ class _Packer:
             self._follow(reduced, value, zone if container else zone or _OBJECT)
 
     def _follow(self, recipe: Recipe, value: Any, zone: int) -> None:
-        make, arguments, state, items, pairs, setter = (*recipe, None, None, None, None)[:6]
+        make, arguments, state, items, pairs, setter = recipe + (None,) * (6 - len(recipe))
         items, pairs = list(items or ()), list(pairs or ())
         place = len(self.parcel.form)
-        self.parcel.form.append(("object", len(items), len(pairs), setter))
+        self.parcel.form.append(("object", len(arguments), len(items), len(pairs), setter))
         self.walk(make, zone or _OBJECT)
-        self.walk(arguments, zone)
+        for argument in arguments:
+            self.walk(argument, zone)
         if zone:
             self._remember(place, value, zone)
         for item in items:
             self.walk(item, zone)
-        self._items(pairs, zone)
+        if pairs:
+            self._items(pairs, zone)
         # The notes on a container, such as a state_dict's versions, are no part of its content.
         (self.walk if zone else self.variable)(state, zone or _OBJECT)
 
@@ -258,15 +266,19 @@ class _Builder:
             case "seen", earlier:
                 return self.made[earlier]
             case "sequence", kind, count:
-                if kind is not list:
-                    return kind(self.take(count))
-                value = self.made[place] = []
-                value.extend(self.take(count))
-            case "dict", count:
-                value = self.made[place] = {}
-                value.update(zip(*[self.take(2 * count)] * 2, strict=True))
-            case "object", items, pairs, setter:
-                make, arguments = self.take(2)
+                if kind is list:  # It may hold itself.
+                    value = self.made[place] = []
+                    value.extend(self.take(count))
+                else:
+                    value = self.made[place] = kind(self.take(count))
+            case "variables", names:
+                return dict(zip(names, self.take(len(names)), strict=True))
+            case "dict", kind, count:
+                value = self.made[place] = kind()
+                if count:
+                    value.update(zip(*[self.take(2 * count)] * 2, strict=True))
+            case "object", count, items, pairs, setter:
+                make, *arguments = self.take(1 + count)
                 value = self.made[place] = make(*arguments)
                 for item in self.take(items):
                     value.append(item)

@@ -53,6 +53,9 @@ class Roster:
     def rows(self, site: int) -> slice:
         return slice(*self.starts[site : site + 2].tolist())
 
+    def rows_of(self, sites: range | tuple[int, ...]) -> NDArray[np.int64]:
+        return np.concatenate([np.arange(*self.starts[site : site + 2]) for site in sites])
+
     @cached_property
     def text_bytes(self) -> list[int]:
         """What pooling costs each client: the UTF-8 size of its texts (the paper's section 2.5)."""
@@ -61,10 +64,7 @@ class Roster:
 
     def pooled(self, sites: range | tuple[int, ...]) -> Self:
         """The records of `sites`, held by one client."""
-        rows: Any = slice(None)
-        texts = self.texts
-        if len(sites) < len(self.facts.sizes):
-            rows = np.r_[tuple(map(self.rows, sites))]
-            texts = [texts[row] for row in rows]
+        rows: Any = slice(None) if isinstance(sites, range) else self.rows_of(sites)
+        texts = np.array(self.texts, object)[rows].tolist()
         facts = replace(self.facts, names=("pool",), sizes=(len(texts),))
         return type(self)(facts, texts, self.x[rows], self.y[rows])

@@ -74,16 +74,15 @@ def clipped_sum(
 
 def weighted_sum(parts: Sequence[Part], weights: Tensor) -> list[Tensor]:
     """Each part summed over the units, with `weights` [units]."""
-    return [
-        _scaled(part.left, weights).T @ part.right
-        if isinstance(part, Outer)
-        else _scaled(part, weights).sum(0)
-        for part in parts
-    ]
+    return [_summed(part, weights) for part in parts]
 
 
 def map_parts(function: Callable[[Tensor], Tensor], parts: Sequence[Part]) -> list[Part]:
     return [Outer(*map(function, part)) if isinstance(part, Outer) else function(part) for part in parts]
+
+
+def factors(parts: Sequence[Part]) -> list[Tensor]:
+    return [factor for part in parts for factor in (part if isinstance(part, Outer) else [part])]
 
 
 def _part_norms(part: Part) -> Tensor:
@@ -99,6 +98,14 @@ def _norms(tensor: Tensor) -> Tensor:
         return torch.linalg.vector_norm(tensor.unsqueeze(-1).flatten(1), dim=1, dtype=torch.float64)
     squares = _norms(tensor.values()).square()
     return squares.new_zeros(len(tensor)).index_add(0, tensor.indices()[0], squares).sqrt()
+
+
+def _summed(part: Part, weights: Tensor) -> Tensor:
+    if isinstance(part, Outer):
+        return _scaled(part.left, weights).T @ part.right
+    return (
+        _scaled(part, weights).sum(0) if part.is_sparse else torch.tensordot(weights.to(part.dtype), part, 1)
+    )
 
 
 def _scaled(tensor: Tensor, scales: Tensor) -> Tensor:

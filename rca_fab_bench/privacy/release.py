@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from rca_fab_bench import randomness
@@ -31,7 +31,7 @@ class Release:
     shares: tuple[float, ...]
     count_share: float = 0.0
 
-    @property
+    @functools.cached_property
     def noise_std(self) -> float:
         """The noise on each coordinate of the mean."""
         return self._noise_std(self.gaussian, self.clip) / math.sqrt(1 - self.count_share)
@@ -45,13 +45,11 @@ class Release:
             weights *= randomness.uniform(key("sample"), len(weights)) < self.gaussian.sample_rate
         return weights
 
-    def noisy_mean(self, clipped_sums: Sequence[Tensor], key: Callable[[str], int]) -> list[Tensor]:
-        """Every coordinate gets noise, so a sparse sum becomes dense."""
-        sizes = [total.numel() for total in clipped_sums]
-        noises, std = _normal(key("noise"), sum(sizes)).split(sizes), self.noise_std
+    def noisy_mean(self, clipped_sums: Sequence[Tensor], normals: Sequence[Tensor]) -> list[Tensor]:
+        """Every coordinate gets noise of its own, from `standard_normals`, so a sparse sum becomes dense."""
         return [
-            torch.add(total.to_dense(), noise.view(total.shape).to(total.device), alpha=std).float()
-            for total, noise in zip(clipped_sums, noises, strict=True)
+            torch.add(total.to_dense(), noise, alpha=self.noise_std).float()
+            for total, noise in zip(clipped_sums, normals, strict=True)
         ]
 
     def noisy_unclipped_fraction(
@@ -59,7 +57,7 @@ class Release:
     ) -> float:
         """Centred, a unit's bit is a contribution of norm 1/2, and sampling can treat it like any other."""
         std = self._noise_std(replace(self.gaussian, nonnegative=False), 0.5) / math.sqrt(self.count_share)
-        return 0.5 + float(weights @ (0.5 - clipped)) + std * float(_normal(key("quantile"), 1))
+        return 0.5 + float(weights @ (0.5 - clipped)) + std * randomness.normal(key("quantile"), 1).item()
 
     def _unit_weights(self) -> list[float]:
         """The weight of one unit in each client. A sample is divided by its expected size."""
@@ -77,8 +75,14 @@ class Release:
         )
 
 
-@functools.lru_cache(maxsize=1)  # Runs of one seed follow each other, and draw the same numbers.
-def _normal(key: int, count: int) -> Tensor:
-    step = 16_384  # few enough to stay in cache
-    pieces = [randomness.normal(key, min(step, count - start), start) for start in range(0, count or 1, step)]
-    return torch.from_numpy(np.concatenate(pieces, dtype=np.float32))
+def standard_normals(keys: ArrayLike, like: Sequence[Tensor]) -> list[Tensor]:
+    """Independent numbers in the shapes of `like`, from the stream of a key. Several keys add a first axis."""
+    sizes, step = [tensor.numel() for tensor in like], 16_384  # few enough at a time to stay in cache
+    pieces = [
+        randomness.normal(keys, min(step, sum(sizes) - start), start) for start in range(0, sum(sizes), step)
+    ]
+    drawn = torch.from_numpy(np.concatenate(pieces, -1, dtype=np.float32)).split_with_sizes(sizes, -1)
+    return [
+        each.view((*np.shape(keys), *tensor.shape)).to(tensor.device)
+        for each, tensor in zip(drawn, like, strict=True)
+    ]

@@ -12,8 +12,8 @@ from torch import Tensor
 from rca_fab_bench.errors import MethodError
 from rca_fab_bench.federation import arrays
 from rca_fab_bench.federation.parcels import Parcel
-from rca_fab_bench.privacy.clipping import Outer, Part, clipped_sum
-from rca_fab_bench.privacy.release import Release
+from rca_fab_bench.privacy.clipping import Outer, Part, clipped_sum, factors
+from rca_fab_bench.privacy.release import Release, standard_normals
 
 # Private messages wait until they are this many or have this many bytes, and are then clipped together.
 MOST_WAITING = 1_000
@@ -33,7 +33,7 @@ class Mean:
         self._aside: dict[int, int] = {}
         self._changes: dict[int, Tensor] = {}
         self._waiting: dict[int, list[Part]] = {}
-        self._sums: list[Tensor] = []
+        self.sums: list[Tensor] = []
 
     def admit(self, sender: int, message: Parcel) -> Parcel:
         """Refuse a message whose form is not that of the first, and return the first."""
@@ -66,15 +66,13 @@ class Mean:
             refuse_unusable([*terms, *self._changes.values()], sender)
             return self.add_sums([], [term * weight for term in terms], [])
         self._waiting[place] = parts
-        stored = sum(
-            arrays.size(factor) for part in parts for factor in (part if isinstance(part, Outer) else [part])
-        )
+        stored = sum(map(arrays.size, factors(parts)))
         if len(self._waiting) >= MOST_WAITING or len(self._waiting) * stored >= MOST_WAITING_BYTES:
             self._clip_waiting()
 
     def add_sums(self, places: Any, sums: Sequence[Tensor], clipped: Any) -> None:
         """Take in the weighted sums of the units at `places`, and which of those were clipped."""
-        self._sums = [a + b for a, b in zip(self._sums, sums, strict=True)] if self._sums else list(sums)
+        self.sums = [a.add_(b) for a, b in zip(self.sums, sums, strict=True)] if self.sums else list(sums)
         if self.release:
             self._clipped[places] = clipped
 
@@ -83,12 +81,17 @@ class Mean:
         """It has no noise, so it must never reach a method."""
         return int(np.count_nonzero(self._clipped)) / len(self._clipped)
 
-    def close(self, key: Callable[[str], int]) -> Any:
-        """The mean, in the form that was sent. With an adaptive clip, also the noisy count that it needs."""
+    def close(self, key: Callable[[str], int], normals: Sequence[Tensor] = ()) -> Any:
+        """The mean, in the form that was sent. With an adaptive clip, also the noisy count that it needs.
+
+        `normals` are the standard normals of the stream `key("noise")`, if they have been drawn already.
+        """
         self._clip_waiting()
         assert self._first
         release, first = self.release, self._first[1]
-        means = iter(release.noisy_mean(self._sums, key) if release else self._sums)
+        means = iter(self.sums)
+        if release and self.sums:
+            means = iter(release.noisy_mean(self.sums, normals or standard_normals(key("noise"), self.sums)))
         contents = []
         for position, sent in enumerate(first.arrays):
             if position not in self._aside:

@@ -24,7 +24,8 @@ from rca_fab_bench.federation.hardware import LARGE
 from rca_fab_bench.federation.parcels import Parcel
 from rca_fab_bench.federation.server import Call
 from rca_fab_bench.federation.views import Client, Record, Usage
-from rca_fab_bench.privacy.clipping import Outer, Part, clipped_sum, map_parts, weighted_sum
+from rca_fab_bench.privacy.clipping import LARGEST_NORM, Part, clipped_sum, map_parts, weighted_sum
+from rca_fab_bench.privacy.release import standard_normals
 from rca_fab_bench.runtimes import loop, site
 from rca_fab_bench.runtimes.averaging import numbers, refuse_unusable
 from rca_fab_bench.runtimes.inbox import Inbox
@@ -72,8 +73,7 @@ def serve(waiting: Sequence[tuple[Run, Call]]) -> Iterator[tuple[Run, Any]]:
                     first = Inbox(*pairs[0])
                     count = variants * _groups_at_once(first, variants)
                     inboxes = [first, *(Inbox(*pair) for pair in pairs[1:count])]
-                    _Batch(inboxes, variants).fill()
-                    replies = [(inbox.run, inbox.close()) for inbox in inboxes]
+                    replies = _Batch(inboxes, variants).replies()
                 yield from replies
                 pairs = pairs[count:]
 
@@ -100,12 +100,8 @@ def _sizes(inbox: Inbox) -> Places:
 
 def _unit_elements(inbox: Inbox, records: int, variants: int, shared: bool = False) -> int:
     """The elements that one unit needs in one group. A message of unknown size is taken for a Gram matrix."""
-    width, sent = inbox.roster.facts.n_features, inbox.latest
-    factors = (
-        [f for part in sent.arrays for f in (part if isinstance(part, Outer) else [part])] if sent else []
-    )
-    message = sum(int(np.prod(factor.shape)) for factor in factors) if sent else width**2
-    return records * width + variants * max(0 if shared else _broadcast_elements(inbox), message)
+    width, sent = inbox.roster.facts.n_features, inbox.run.message_numbers.get(inbox.code)
+    return records * width + variants * max(0 if shared else _broadcast_elements(inbox), sent or width**2)
 
 
 def _broadcast_elements(inbox: Inbox) -> int:
@@ -133,7 +129,20 @@ class _Batch:
         self.shared = self.call.per_record and self.groups == 1 and large
         self.refused = False
 
-    def fill(self) -> None:
+    def replies(self) -> list[tuple[Run, Any]]:
+        self._fill()
+        normals: Any = [()] * self.groups
+        if self.first.mean and self.first.mean.sums and any(inbox.call.release for inbox in self.inboxes):
+            drawn = standard_normals(self._keys("noise"), self.first.mean.sums)
+            normals = list(zip(*(tensor.unbind() for tensor in drawn), strict=True))
+        return [
+            (each.run, each.close(normals[run // self.variants])) for run, each in enumerate(self.inboxes)
+        ]
+
+    def _keys(self, purpose: str) -> randomness.Keys:
+        return np.array([inbox.run.key(purpose) for inbox in self.leaders], np.uint64)
+
+    def _fill(self) -> None:
         """Units go together if they have as many records, and the same names in their state."""
         first, sizes = self.first, _sizes(self.first)
         cohorts: dict[tuple[int, Hashable], Any] = {(1, ()): np.arange(len(sizes))}
@@ -205,25 +214,28 @@ class _Batch:
                 if self.call.kind == "gather":
                     inbox.receive(place, single(run, position))
                 else:
-                    inbox.latest, [inbox.outputs[place]] = example, single(run, position).unpack()
+                    [inbox.outputs[place]] = single(run, position).unpack()
 
     def _summed(self, sent: list[Part], places: Places) -> list[tuple[Sequence[Tensor], Any]]:
-        """For each run, its units' weighted sums and which units were clipped. A plain mean has an infinite clip."""
+        """For each run, its units' weighted sums and which units were clipped."""
         assert self.first.mean
         parts = map_parts(lambda tensor: tensor.transpose(1, 2).flatten(0, 1), numbers(sent))
         device = self.first.roster.facts.device
         weights = torch.from_numpy(self.first.mean.weights[places]).to(device)
         releases = [inbox.call.release for inbox in self.inboxes]
-        if not all(releases):
-            refuse_unusable([f for part in parts for f in (part if isinstance(part, Outer) else [part])], 0)
-        clipped: Any
-        if not (private := next(filter(None, releases), None)):
-            sums, clipped = torch.vmap(weighted_sum, (0, None))(parts, weights), [None] * len(releases)
-        else:
-            clips = torch.tensor([each.clip if each else np.inf for each in releases], dtype=torch.float64)
+        clipped: Any = [None] * len(releases)
+        if private := next(filter(None, releases), None):
+            clips = torch.tensor(
+                [each.clip if each else LARGEST_NORM for each in releases], dtype=torch.float64
+            )
             one_release = functools.partial(clipped_sum, nonnegative=private.gaussian.nonnegative)
             sums, flags = torch.vmap(one_release, (0, None, 0))(parts, weights, clips.to(device))
             clipped = flags.cpu().numpy()
+            if clipped[[not each for each in releases]].any():
+                raise RuntimeError("a plain mean of unusable messages is for the loop to refuse")
+        else:
+            sums = torch.vmap(weighted_sum, (0, None))(parts, weights)
+            refuse_unusable(sums, 0)
         return list(zip(zip(*(total.unbind() for total in sums), strict=True), clipped, strict=True))
 
     def _vmapped(
@@ -232,8 +244,7 @@ class _Batch:
         """The units' messages as one, what the function did with its view, and the new states."""
         call, variants, usage, messages = self.call, self.variants, Usage(), []
         facts, grid = self.first.roster.facts, (self.groups, len(units), self.variants)
-        streams = np.array([inbox.run.key("client") for inbox in self.leaders], np.uint64)
-        keys = randomness.bits_at(streams[:, None], units).ravel()
+        keys = randomness.bits_at(self._keys("client")[:, None], units).ravel()
 
         def for_unit(row: Tensor, index: Tensor, x: Tensor, y: Tensor, broadcast: Any, state: Any) -> Any:
             # vmap needs a tensor to take and one to return, even for a function that is sent and sends nothing.

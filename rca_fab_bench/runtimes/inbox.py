@@ -1,17 +1,19 @@
 """The server's side of a call: it takes in the messages, measures them, and enters the exchange in the ledger."""
 
 import contextlib
-from collections.abc import Hashable
+import math
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from rca_fab_bench.federation import arrays, pooling
 from rca_fab_bench.federation.ledger import Exchange, ServerView
 from rca_fab_bench.federation.parcels import Parcel, pack
 from rca_fab_bench.federation.server import Call, LocalModels
 from rca_fab_bench.federation.views import Usage
-from rca_fab_bench.privacy.clipping import Outer
+from rca_fab_bench.privacy.clipping import Outer, factors
 from rca_fab_bench.runtimes import site
 from rca_fab_bench.runtimes.averaging import Mean, refuse_unusable
 from rca_fab_bench.runtimes.run import Run
@@ -25,9 +27,10 @@ class Inbox:
     def __init__(self, run: Run, call: Call) -> None:
         self.run, self.call, self.usage = run, call, Usage()
         self.roster = run.roster.pooled(call.sites) if call.kind == "pooled" else run.roster
-        self.units = np.zeros(1, np.int64) if call.kind == "pooled" else np.array(call.sites)
+        self.units = np.zeros(1, np.int64) if call.kind == "pooled" else np.fromiter(call.sites, np.int64)
         self.holds_records = call.kind == "pooled"
-        self.latest: Parcel | None = None
+        self.code = getattr(call.function, "__code__", None)
+        self._example: Parcel | None = None
         self._sites = call.sites
         self._bytes_up = 0
         self._known = run.public.union(digest for digest, _ in call.parcel.lasting)
@@ -57,7 +60,11 @@ class Inbox:
             [self.outputs[place]] = message.unpack()
 
     def count(self, message: Parcel, senders: int) -> None:
-        self.latest = message
+        if self._example is None:
+            self._example = message
+            self.run.message_numbers[self.code] = sum(
+                math.prod(each.shape) for each in factors(message.arrays)
+            )
         self._bytes_up += senders * self._size(message)
 
     def inspect(self, unit: int, message: Parcel) -> None:
@@ -73,11 +80,15 @@ class Inbox:
                 rows.stop - rows.start > classes and self._has_a_row_a_record(unit, rows, message)
             )
 
-    def close(self) -> Any:
+    def close(self, normals: Sequence[Tensor] = ()) -> Any:
         """Enter the exchange in the ledger, and return what the server gets."""
         run, call, mean = self.run, self.call, self.mean
         reply: Any = (
-            mean.close(run.key) if mean else self.outputs[0] if call.kind == "pooled" else self.outputs
+            mean.close(run.key, normals)
+            if mean
+            else self.outputs[0]
+            if call.kind == "pooled"
+            else self.outputs
         )
         if call.kind == "local":
             reply = LocalModels(len(run.ledger.exchanges))
@@ -98,7 +109,7 @@ class Inbox:
         call = self.call
         weights = call.release.weights(self.run.key) if call.release else np.array(call.shares)
         if call.per_record:
-            self.units = np.r_[tuple(map(self.roster.rows, call.sites))]
+            self.units = self.roster.rows_of(call.sites)
         if call.sampled:
             chosen = np.flatnonzero(weights)
             if not call.per_record:
@@ -157,7 +168,7 @@ class Inbox:
 
     def _bytes_of_sums(self) -> int:
         """Each site sends one sum over its records. It is as sparse as they leave it, unless the site adds noise."""
-        message, release = self.latest, self.call.release
+        message, release = self._example, self.call.release
         assert message and release
         total = len(self._sites) * self._size(message)
         for position in {position for _, position in self._cells}:

@@ -43,6 +43,8 @@ class Run:
     received: dict[int, set[Hashable]] = field(default_factory=dict)
     public: set[Hashable] = field(default_factory=set)
     local_models: WeakKeyDictionary[LocalModels, list[Any]] = field(default_factory=WeakKeyDictionary)
+    # By its code: each client function so far, and the count of numbers in its latest message.
+    message_numbers: dict[Hashable, int] = field(default_factory=dict)
     functions: dict[Hashable, ClientFunction] = field(default_factory=dict)
 
     def hint(self) -> str:
