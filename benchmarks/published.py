@@ -9,10 +9,10 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from rca_fab_bench import Board
 from rca_fab_bench.generator.configs import CONFIGS
-from rca_fab_bench.harness.entries.submission import Submission, enter
+from rca_fab_bench.harness.entries.submission import Submission
 from rca_fab_bench.harness.study import CONFIGURATIONS
+from rca_fab_bench.verbs.submit import submit_all
 
 EPSILONS = (1.0, 3.56, 8.0)
 SKEWED = ("alpha1", "alpha0.1")
@@ -88,4 +88,4 @@ if __name__ == "__main__":
     )
     parser.add_argument("--leaderboard", default=Path(__file__).parents[1] / "leaderboard", metavar="DIR")
     folder = parser.parse_args().leaderboard
-    print(f"{len(enter(ENTRIES, Board(folder), overwrite=True))} entries written to {folder}")
+    print(f"{len(submit_all(ENTRIES, leaderboard=folder, overwrite=True))} entries written to {folder}")

@@ -144,7 +144,7 @@ def test_the_kept_file_stands_alone_and_does_the_same(case):
             "'N'.*two different things",
         ),
         ("import functools\nmethod = functools.partial(print)", "source of a partial"),
-        ("import toy\ndef method(fed):\n    return toy.fit", "'toy'.*no installed package"),
+        ("import toy\ndef method(fed):\n    return toy.fit", "needs toy, which is neither"),
     ],
 )
 def test_what_cannot_be_kept_is_named(source, message):
@@ -165,7 +165,7 @@ def test_a_function_may_use_the_variables_of_a_running_main():
     def unpack():
         return Box().get()
 
-    assert keep(lambda fed: unpack()).load().function(None) == 6
+    assert keep(lambda fed: unpack()).function(None) == 6
 
 
 def test_an_error_points_at_the_users_own_line():

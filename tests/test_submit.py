@@ -9,7 +9,7 @@ import pytest
 
 import rca_fab_bench as rfb
 from rca_fab_bench.cli import main
-from rca_fab_bench.harness.entries.submission import built_in_additions
+from rca_fab_bench.harness.entries.sources import built_in_additions
 from rca_fab_bench.verbs import submit as submitting
 
 METHOD = """\

@@ -12,7 +12,7 @@ import pytest
 import rca_fab_bench as rfb
 from rca_fab_bench.cli import main
 from rca_fab_bench.harness.entries.discrepancies import TOLERANCE, differences, inconsistencies
-from rca_fab_bench.harness.entries.sources import built_in, keep
+from rca_fab_bench.harness.entries.sources import keep, with_source
 from rca_fab_bench.results.scoring import score
 
 REPOSITORY_BOARD = Path(__file__).parents[1] / "leaderboard"
@@ -181,7 +181,7 @@ def test_the_tolerance_allows_a_few_changed_predictions_and_no_more(original):
 def test_damaged_files_and_a_leak_fail_without_hiding_the_rest(board, tmp_path, capsys):
     (tmp_path / "leaky.py").write_bytes(LEAKY)
     leaky = rfb.run(tmp_path / "leaky.py")
-    board.add(msgspec.structs.replace(leaky, source=keep(tmp_path / "leaky.py").record), LEAKY)
+    board.add_all([with_source(leaky, keep(tmp_path / "leaky.py"))])
     with board.source_path(entry_of(board, "Local")).open("a") as source:
         source.write("# edited")
     listing = board.folder / "leaderboard.json"
@@ -201,7 +201,7 @@ def test_damaged_files_and_a_leak_fail_without_hiding_the_rest(board, tmp_path, 
 
 
 def test_a_source_must_do_what_the_built_in_that_it_names_does(board, tmp_path):
-    honest = built_in("centralized").files.main
+    honest = keep("centralized").files.main
     for name, content in [
         ("commented", honest + b"# a comment\n"),
         ("tuned", honest.replace(b"= 24", b"= 2")),

@@ -98,7 +98,7 @@ class OwnCode:
         if isinstance(holder, FunctionType):
             namespace = holder.__globals__
             variables.update(
-                {name: namespace[name] for name in _needs(holder.__code__)[0] if name in namespace}
+                {name: namespace[name] for name in needs(holder.__code__)[0] if name in namespace}
             )
         else:
             with contextlib.suppress(ValueError):  # a variable that is not assigned yet
@@ -109,7 +109,7 @@ class OwnCode:
 
     def _reached(self, function: Any) -> Variables:
         reached = self._variables(function)
-        for name, level, fromlist in _needs(function.__code__)[1]:
+        for name, level, fromlist in needs(function.__code__)[1]:
             with contextlib.suppress(Exception):  # The method will meet that error itself, if it gets there.
                 load = function.__builtins__["__import__"]
                 module = load(name, function.__globals__, None, fromlist, level)
@@ -142,7 +142,7 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
 
 
 @functools.lru_cache(maxsize=4096)
-def _needs(code: CodeType) -> tuple[list[str], list[tuple[str, int, Any]]]:
+def needs(code: CodeType) -> tuple[list[str], list[tuple[str, int, Any]]]:
     """The globals that code names, and its imports as (name, level, fromlist)."""
     steps = list(_instructions(code))
     return sorted({step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}), [
@@ -164,7 +164,7 @@ def _function_recipe(function: FunctionType, module: ModuleType, reached: Variab
 def _new_function(code: CodeType, module: ModuleType, closure: Any) -> FunctionType:
     namespace = vars(module)
     namespace.setdefault("__builtins__", vars(builtins))
-    if _needs(code)[1] and module.__spec__ is None:
+    if needs(code)[1] and module.__spec__ is None:
         namespace["__builtins__"] = {**vars(builtins), "__import__": _import}
     return FunctionType(code, namespace, closure=closure)
 

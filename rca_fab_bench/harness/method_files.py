@@ -1,68 +1,100 @@
 """A method's file and those beside it that it imports: finding them, and running them from their bytes alone."""
 
-import ast
 import builtins
 import contextlib
+import functools
 import hashlib
 import importlib.util
 import linecache
+import re
 import sys
 import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from importlib import metadata
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
 
-from rca_fab_bench.errors import BenchError, MethodError
-from rca_fab_bench.federation.own_code import MODULE_PREFIX
+from rca_fab_bench.errors import BenchError
+from rca_fab_bench.federation.blame import LocatedError
+from rca_fab_bench.federation.own_code import MODULE_PREFIX, is_library, needs
 from rca_fab_bench.guard import running_a_method
 
 
 @dataclass(frozen=True)
 class MethodFiles:
-    """`filename` is what errors call the `main` file. `helpers` has (path from its folder, content) for the others."""
+    """`filename` is what errors call the `main` file. `helpers` has (path from its folder, content) for the others.
+
+    For a file that was put together from a notebook or a script, `origins` has where each FILE:LINE came from.
+    """
 
     main: bytes
     filename: str = field(compare=False)
     helpers: tuple[tuple[str, bytes], ...] = ()
+    origins: dict[str, str] = field(default_factory=dict, compare=False)
 
     @classmethod
-    def read(cls, filename: str, folder: Path | None = None) -> Self:
-        """A file, and all that it imports from `folder`, which is by default its own."""
-        path = Path(filename)
-        folder, main = folder or path.parent, path.read_bytes()
-        helpers: dict[str, bytes] = {}
+    def read(cls, path: Path, main: bytes = b"") -> Self:
+        """A file, or `main` in its place, and all that it imports from its folder."""
+        main, helpers = main or path.read_bytes(), {}
         waiting = [(main, "")]
-        while waiting:
-            content, package = waiting.pop()
-            for file in (file for name in imports(content, package) for file in _files_of(name)):
-                if file not in helpers and (folder / file).is_file() and (package or folder / file != path):
-                    helpers[file] = (folder / file).read_bytes()
+        for content, package in waiting:
+            for file in (file for name in _imports(content, package) for file in _files_of(name)):
+                is_itself = content is main and file == path.name  # Then it means the library of its name.
+                if file not in helpers and not is_itself and (path.parent / file).is_file():
+                    helpers[file] = (path.parent / file).read_bytes()
                     waiting.append((helpers[file], ".".join(file.split("/")[:-1])))
-        return cls(main, filename, tuple(sorted(helpers.items())))
+        return cls(main, str(path), tuple(sorted(helpers.items())))
+
+    def check_imports(self) -> None:
+        """Refuse files that import a module which is here, but which others would not have."""
+        for file, content in [("", self.main), *self.helpers]:
+            for name in _imports(content, ".".join(file.split("/")[:-1])):
+                if "." in name or self.holds(name):
+                    continue
+                if (name in sys.modules or importlib.util.find_spec(name)) and not is_installed(name):
+                    raise BenchError(
+                        f"{self.filename} needs {name}, which is neither an installed package nor beside it, "
+                        "and so cannot be kept with the entry. Move it beside the method's file."
+                    )
+
+    def holds(self, module: str) -> bool:
+        path = module.replace(".", "/")
+        return any(file == f"{path}.py" or file.startswith(f"{path}/") for file, _ in self.helpers)
 
     def load(self) -> ModuleType:
         """Run the files afresh. The helpers are known to each other alone, so no two methods' can be mixed up."""
         name = MODULE_PREFIX + hashlib.sha256(repr((self.main, self.helpers)).encode()).hexdigest()[:16]
-        importer = _Importer(name, Path(self.filename).parent, dict(self.helpers))
         with running_a_method():
-            return importer.execute(importer.module(name, ""), self.main, self.filename)
+            return _Importer(name, self).execute("", "", self.main, self.filename)
+
+    @contextlib.contextmanager
+    def errors_located(self) -> Iterator[None]:
+        """Make errors point at the lines that the user wrote, and not at their copies."""
+        try:
+            yield
+        except BenchError as error:
+            error.args = (re.sub(r"<[^<>]+>:\d+", lambda at: self.origins.get(at[0], at[0]), str(error)),)
+            raise
 
 
-def imports(content: bytes, package: str = "") -> Iterator[str]:
+@functools.cache
+def is_installed(module: str) -> bool:
+    """Whether others can have a module too: a library, or a package that is installed from its own folder."""
+    top = module.partition(".")[0]
+    return (top in sys.modules and is_library(top)) or top in metadata.packages_distributions()
+
+
+def _imports(content: bytes, package: str) -> Iterator[str]:
     """The full names of the modules that a file may import, parents included."""
-    with contextlib.suppress(
-        SyntaxError, ValueError, ImportError
-    ):  # Loading the file will say what is wrong.
-        for node in ast.walk(ast.parse(content)):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                base = ""
-                if isinstance(node, ast.ImportFrom):
-                    base = importlib.util.resolve_name("." * node.level + (node.module or ""), package) + "."
-                for parts in ((base + alias.name).split(".") for alias in node.names):
-                    if parts[0] != "rca_fab_bench" and parts[0] not in sys.stdlib_module_names:
-                        yield from (".".join(parts[:length]) for length in range(1, len(parts) + 1))
+    with contextlib.suppress(SyntaxError, ValueError):  # Loading the file will say what is wrong.
+        for name, level, members in needs(compile(content, "", "exec"))[1]:
+            outer = package.rsplit(".", level - 1)[0] if level else ""
+            for member in members or [""]:
+                parts = ".".join(filter(None, (outer, name, member))).split(".")
+                if parts[0] != "rca_fab_bench" and parts[0] not in sys.stdlib_module_names:
+                    yield from (".".join(parts[:length]) for length in range(1, len(parts) + 1))
 
 
 def _files_of(module: str) -> tuple[str, str]:
@@ -70,59 +102,62 @@ def _files_of(module: str) -> tuple[str, str]:
     return f"{path}/__init__.py", f"{path}.py"
 
 
+class _LocatedImportError(LocatedError, ImportError):
+    """A method may catch this, to do without a helper that needs a missing package."""
+
+
 @dataclass
 class _Importer:
     """`__import__` for one loading of a method's files."""
 
     prefix: str
-    folder: Path
-    files: dict[str, bytes]
+    files: MethodFiles
     modules: dict[str, ModuleType] = field(default_factory=dict)
 
     def __call__(
         self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
     ) -> Any:
-        if level:
-            name = importlib.util.resolve_name("." * level + name, globals["__package__"])
-        if not self._has(name):
-            return builtins.__import__(name, globals, locals, fromlist)
+        if level and globals["__package__"]:
+            name, level = importlib.util.resolve_name("." * level + name, globals["__package__"]), 0
+        if level or not self.files.holds(name.partition(".")[0]):
+            return builtins.__import__(name, globals, locals, fromlist, level)
         module = self._helper(name)
-        for member in filter(self._has, (f"{name}.{each}" for each in fromlist or ())):
+        for member in filter(self.files.holds, (f"{name}.{each}" for each in fromlist or ())):
             self._helper(member)
         return module if fromlist else self.modules[name.partition(".")[0]]
 
-    def module(self, name: str, package: str) -> ModuleType:
-        module = sys.modules[name] = ModuleType(name)  # dataclasses look their module up there
-        vars(module).update(__package__=package, __builtins__={**vars(builtins), "__import__": self})
-        return module
-
-    def execute(self, module: ModuleType, source: bytes, filename: str) -> ModuleType:
-        module.__file__ = filename
+    def execute(self, name: str, package: str, source: bytes, filename: str) -> ModuleType:
+        module = self.modules[name] = ModuleType(f"{self.prefix}.{name}".rstrip("."))
+        sys.modules[module.__name__] = module  # dataclasses look their module up there
+        own_builtins = {**vars(builtins), "__import__": self}
+        vars(module).update(__file__=filename, __package__=package, __builtins__=own_builtins)
         lines = source.decode(errors="replace").splitlines(keepends=True)
         linecache.cache[filename] = (len(source), None, lines, filename)
         try:
             exec(compile(source, filename, "exec", dont_inherit=True), vars(module))
-        except SyntaxError as error:
-            raise MethodError(f"{error.filename}:{error.lineno}: SyntaxError: {error.msg}") from error
         except (Exception, SystemExit) as error:
+            del self.modules[name]
+            if isinstance(error, LocatedError):
+                raise
+            if isinstance(error, SyntaxError):
+                raise LocatedError(f"{error.filename}:{error.lineno}: SyntaxError: {error.msg}") from error
             frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == filename]
             place = f"{filename}:{frames[-1].lineno}" if frames else filename
-            kind = "" if isinstance(error, BenchError) else f"{type(error).__name__}: "
-            raise MethodError(f"{place}: {kind}{error}") from error
+            what = error if isinstance(error, BenchError) else f"{type(error).__name__}: {error}"
+            kind = _LocatedImportError if isinstance(error, ImportError) else LocatedError
+            raise kind(f"{place}: {what}".replace(f"{self.prefix}.", "")) from error
         return module
-
-    def _has(self, name: str) -> bool:
-        path = name.replace(".", "/")
-        return any(file == f"{path}.py" or file.startswith(f"{path}/") for file in self.files)
 
     def _helper(self, name: str) -> ModuleType:
         parent, _, last = name.rpartition(".")
         holder = self._helper(parent) if parent else None
+        if not self.files.holds(name):
+            raise ModuleNotFoundError(f"No module named {name!r}")
         if name not in self.modules:
-            file = next((file for file in _files_of(name) if file in self.files), "")
-            is_package = file != _files_of(name)[1]
-            module = self.modules[name] = self.module(f"{self.prefix}.{name}", name if is_package else parent)
-            self.execute(module, self.files.get(file, b""), str(self.folder / file))
+            helpers, (package_file, plain_file) = dict(self.files.helpers), _files_of(name)
+            is_package = package_file in helpers or plain_file not in helpers
+            file, package = (package_file, name) if is_package else (plain_file, parent)
+            self.execute(name, package, helpers.get(file, b""), str(Path(self.files.filename).parent / file))
             if holder:
-                setattr(holder, last, module)
+                setattr(holder, last, self.modules[name])
         return self.modules[name]

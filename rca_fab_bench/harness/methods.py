@@ -100,9 +100,9 @@ def find_method(method: MethodLike) -> Method:
     spec = os.fspath(method)
     place, colon, entry = spec.rpartition(":")
     if spec.lower().endswith(".py"):
-        return from_files(MethodFiles.read(spec))
+        return from_files(MethodFiles.read(Path(spec)))
     if place.lower().endswith(".py"):
-        return from_files(MethodFiles.read(place), entry)
+        return from_files(MethodFiles.read(Path(place)), entry)
     if colon:
         return Method(entry, _entry(_import(place), entry, place), spec)
     if spec.lower() not in installed_methods():

@@ -47,6 +47,10 @@ def name_taken(name: str, config: str) -> BenchError:
     )
 
 
+def _refuse(file: str, error: BenchError) -> None:
+    raise error
+
+
 class Board:
     """The entries in one folder. An entry is identified by its name and its dataset.
 
@@ -71,15 +75,20 @@ class Board:
         path = self.folder / LISTING
         return [check_complete(result) for result in read_results(path)] if path.exists() else []
 
-    def by_file(self) -> dict[str, Result]:
-        """Each entry under its file's name. One that only leaderboard.json holds has the name that it will get."""
+    def by_file(self, damaged: Callable[[str, BenchError], None] = _refuse) -> dict[str, Result]:
+        """Each entry under its file's name. One that only leaderboard.json holds has the name that it will get.
+
+        `damaged` is told of each file that cannot be an entry. If it returns, the others are still read.
+        """
         listed = self._readable_listing() if (self.folder / "entries").is_dir() else self.listed()
         entries: dict[str, Result] = {}
         for path in self.folder.glob("entries/[!.]*.json"):
-            results = read_results(path)
-            if len(results) != 1:
-                raise BenchError(f"{str(path)!r} must hold one result, not {len(results)}.")
-            entries[f"entries/{path.name}"] = check_complete(results[0])
+            try:
+                if len(results := read_results(path)) != 1:
+                    raise BenchError(f"{str(path)!r} must hold one result, not {len(results)}.")
+                entries[f"entries/{path.name}"] = check_complete(results[0])
+            except BenchError as error:
+                damaged(f"entries/{path.name}", error)
         filed = set(map(_identity, entries.values()))
         missing = [entry for entry in listed if _identity(entry) not in filed]
         if missing and not self._withdrawn(missing, listed):
@@ -88,7 +97,7 @@ class Board:
         seen: dict[Identity, str] = {}
         for file, result in entries.items():
             if (first := seen.setdefault(_identity(result), file)) != file:
-                raise BenchError(f"{result.name!r} is entered twice: {first!r} and {file!r}.")
+                damaged(file, BenchError(f"{result.name!r} is entered twice: {first!r} and {file!r}."))
         return dict(sorted(entries.items()))
 
     def check(self) -> None:

@@ -9,7 +9,7 @@ import msgspec
 
 import rca_fab_bench
 from rca_fab_bench.errors import BenchError
-from rca_fab_bench.harness.entries.submission import built_in_additions
+from rca_fab_bench.harness.entries.sources import built_in_additions
 from rca_fab_bench.harness.study import CONFIGURATIONS, Study, run_study, validation_accuracy
 from rca_fab_bench.harness.trials import Trial
 from rca_fab_bench.reports.figures import png

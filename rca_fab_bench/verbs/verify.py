@@ -4,30 +4,18 @@ import contextlib
 import math
 import os
 import sys
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import NamedTuple
-
-import msgspec
 
 from rca_fab_bench.errors import BenchError
 from rca_fab_bench.harness.entries.discrepancies import TOLERANCE, differences, inconsistencies
-from rca_fab_bench.harness.entries.sources import KeptSource, built_in, built_ins
-from rca_fab_bench.harness.entries.submission import (
-    REPLAY_MODULE,
-    Submission,
-    score_kept_table,
-    train_entries,
-)
+from rca_fab_bench.harness.entries.submission import REPLAY_MODULE, Submission, score_table, train_entries
 from rca_fab_bench.harness.method_files import MethodFiles
 from rca_fab_bench.harness.replay.fresh_process import FreshProcess
 from rca_fab_bench.harness.workers import check_workers, completed
-from rca_fab_bench.results.board import Board
+from rca_fab_bench.results.board import LISTING, Board
 from rca_fab_bench.results.model import Result
-from rca_fab_bench.results.stored import check_complete, read_results
-from rca_fab_bench.tasks.registry import load_task
 
 # Each job starts a replay process, and its entries train together, so a job should not be much smaller.
 ENTRIES_PER_JOB = 24
@@ -62,7 +50,7 @@ class Verification:
 
 
 class _Claim(NamedTuple):
-    """An entry and its source: all that a worker needs."""
+    """A code entry and its source: all that a worker needs."""
 
     entry: Result
     files: MethodFiles
@@ -87,7 +75,8 @@ def verify(
     if not 0 <= tolerance <= 1:
         raise BenchError(f"The tolerance is a fraction from 0 to 1, not {tolerance}.")
     board = Board(leaderboard)
-    entries, unreadable = _read(board)
+    if not ((board.folder / LISTING).is_file() or (board.folder / "entries").is_dir()):
+        raise BenchError(f"There is no leaderboard at {board.folder}. Name its folder with --leaderboard.")
     verdicts: list[Verdict] = []
 
     def reach(verdict: Verdict) -> None:
@@ -95,69 +84,47 @@ def verify(
         if progress:
             progress(verdict)
 
-    selected = _select(entries, {names} if isinstance(names, str) else set(names))
-    for verdict in [*unreadable, *_check_listing(board, entries)]:
-        reach(verdict)
+    entries = list(board.by_file(lambda file, error: reach(Verdict(file, problems=[str(error)]))).values())
+    names = {names} if isinstance(names, str) else set(names)
+    if unknown := names - {entry.name for entry in entries}:
+        raise BenchError(f"This leaderboard has no entry named {', '.join(map(repr, sorted(unknown)))}.")
+    if problems := _check_listing(board, entries):
+        reach(Verdict(LISTING, problems=problems))
     claims = []
-    for entry in selected:
+    for entry in (entry for entry in entries if not names or entry.name in names):
+        name, config = entry.name, entry.dataset.config
         try:
-            claim = _Claim(entry, _kept_files(board, entry))
-            if skip_downloads and _needs_download(entry):
-                reach(Verdict(entry.name, entry.dataset.config, inconsistencies(entry), skipped=True))
+            path = board.source_path(entry)
+            assert entry.source
+            if entry.source.kind == "predictions":
+                found = score_table(Submission(path, name, config)).result
+                reach(Verdict(name, config, [*differences(entry, found, 0), *inconsistencies(entry)]))
+            elif skip_downloads and _needs_download(entry):
+                reach(Verdict(name, config, inconsistencies(entry), skipped=True))
             else:
-                claims.append(claim)
+                helpers = tuple(
+                    (file, (path.parent / file).read_bytes()) for file in sorted(entry.source.helpers)
+                )
+                claims.append(_Claim(entry, MethodFiles(path.read_bytes(), entry.source.file, helpers)))
         except BenchError as error:
-            reach(Verdict(entry.name, entry.dataset.config, [str(error)]))
+            reach(Verdict(name, config, [str(error)]))
     jobs = [(part, tolerance) for part in _split(claims, workers or 1)]
-    for _, found in completed(_verify_job, jobs, workers=workers, scheduler=scheduler):
-        for verdict in found:
+    for _, reached in completed(_verify_job, jobs, workers=workers, scheduler=scheduler):
+        for verdict in reached:
             reach(verdict)
     return Verification(sorted(verdicts, key=lambda verdict: (verdict.config or "", verdict.name)))
 
 
-def _read(board: Board) -> tuple[list[Result], list[Verdict]]:
-    """The entries, file by file, so that one unreadable file does not hide the rest."""
-    listing, folder = board.folder / "leaderboard.json", board.folder / "entries"
-    if not (listing.is_file() or folder.is_dir()):
-        raise BenchError(f"There is no leaderboard at {board.folder}. Name its folder with --leaderboard.")
-    entries, unreadable = [], []
-    for path in sorted(folder.glob("[!.]*.json")) if folder.is_dir() else [listing]:
-        try:
-            entries += [check_complete(entry) for entry in read_results(path)]
-        except BenchError as error:
-            unreadable.append(Verdict(path.relative_to(board.folder).as_posix(), problems=[str(error)]))
-    return entries, unreadable
-
-
-def _select(entries: list[Result], names: set[str]) -> list[Result]:
-    if unknown := names - {entry.name for entry in entries}:
-        raise BenchError(f"This leaderboard has no entry named {', '.join(map(repr, sorted(unknown)))}.")
-    return [entry for entry in entries if not names or entry.name in names]
-
-
-def _check_listing(board: Board, entries: list[Result]) -> list[Verdict]:
-    versions: dict[tuple[str, str, str], tuple[list[Result], list[Result]]] = defaultdict(lambda: ([], []))
+def _check_listing(board: Board, entries: list[Result]) -> list[str]:
     try:
-        for side, found in enumerate((entries, board.listed())):
-            for entry in found:
-                versions[entry.name, entry.dataset.config, entry.dataset.sha256][side].append(entry)
+        listed = board.listed()
     except BenchError as error:
-        return [Verdict("leaderboard.json", problems=[str(error)])]
-    problems = [
-        f"{name!r} ({config}) is entered twice"
-        if len(stored) > 1
-        else f"{name!r} ({config}) is not as in entries/. `rca-fab-bench leaderboard` rewrites the file from there"
-        for (name, config, _), (stored, listed) in versions.items()
-        if len(stored) > 1 or stored != listed
+        return [str(error)]
+    stale = {(e.name, e.dataset.config) for e in [*entries, *listed] if entries.count(e) != listed.count(e)}
+    return [
+        f"{name!r} ({config}) is not as in entries/. `rca-fab-bench leaderboard` rewrites the file from there"
+        for name, config in sorted(stale)
     ]
-    return [Verdict("leaderboard.json", problems=problems)] if problems else []
-
-
-def _kept_files(board: Board, entry: Result) -> MethodFiles:
-    path = board.source_path(entry)
-    assert entry.source
-    helpers = tuple((name, (path.parent / name).read_bytes()) for name in sorted(entry.source.helpers))
-    return MethodFiles(path.read_bytes(), entry.source.file, helpers)
 
 
 def _needs_download(entry: Result) -> bool:
@@ -171,62 +138,39 @@ def _split(claims: list[_Claim], workers: int) -> list[list[_Claim]]:
     return [claims[len(claims) * job // count : len(claims) * (job + 1) // count] for job in range(count)]
 
 
-def _verify_job(job: tuple[list[_Claim], float]) -> list[Verdict]:
+def _verify_job(job: tuple[Sequence[_Claim], float]) -> list[Verdict]:
+    """If training the claims together raises, halving them finds the one at fault."""
     claims, tolerance = job
-    code = [claim for claim in claims if claim.entry.source and claim.entry.source.kind == "code"]
-    tables = [claim for claim in claims if claim not in code]
-    with contextlib.redirect_stdout(sys.stderr):  # A method's own printing is progress, not output.
-        problems = [*_check_code(code, tolerance), *map(_check_table, tables)]
+    try:
+        # A method's own printing is progress, not output.
+        with FreshProcess(REPLAY_MODULE) as process, contextlib.redirect_stdout(sys.stderr):
+            runs = [(index, each) for index, claim in enumerate(claims) for each in _submissions(*claim)]
+            outcomes = train_entries([each for _, each in runs], process)
+    except BenchError as error:
+        if (half := len(claims) // 2) == 0:
+            return [Verdict(claims[0].entry.name, claims[0].entry.dataset.config, [str(error)])]
+        return [*_verify_job((claims[:half], tolerance)), *_verify_job((claims[half:], tolerance))]
+    problems = [inconsistencies(claim.entry) for claim in claims]
+    for (index, _), (found, refusal) in zip(runs, outcomes, strict=True):
+        problems[index] += [*filter(None, [refusal]), *differences(claims[index].entry, found, tolerance)]
     return [
-        Verdict(claim.entry.name, claim.entry.dataset.config, found)
-        for claim, found in zip([*code, *tables], problems, strict=True)
+        Verdict(entry.name, entry.dataset.config, list(dict.fromkeys(own)))
+        for (entry, _), own in zip(claims, problems, strict=True)
     ]
 
 
-def _check_table(claim: _Claim) -> list[str]:
-    entry, suffix = claim.entry, Path(claim.entry.source.file if claim.entry.source else "").suffix
-    try:
-        found = score_kept_table(claim.files.main, suffix, entry.name, load_task(entry.dataset.config))
-        return [*differences(entry, found, 0), *inconsistencies(entry)]
-    except BenchError as error:
-        return [str(error)]
-
-
-def _check_code(claims: Sequence[_Claim], tolerance: float) -> list[list[str]]:
-    """Each claim's problems. If training them together raises, halving them finds the one at fault."""
-    if not claims:
-        return []
-    try:
-        runs = [(index, kept) for index, claim in enumerate(claims) for kept in _sources(claim)]
-        submissions = [_submission(claims[index].entry) for index, _ in runs]
-        problems = [inconsistencies(claim.entry) for claim in claims]
-        with FreshProcess(REPLAY_MODULE) as process:
-            outcomes = train_entries(submissions, [kept for _, kept in runs], process)
-    except BenchError as error:
-        if len(claims) == 1:
-            return [[str(error)]]
-        half = len(claims) // 2
-        return [*_check_code(claims[:half], tolerance), *_check_code(claims[half:], tolerance)]
-    for (index, kept), (found, refusal) in zip(runs, outcomes, strict=True):
-        entry = claims[index].entry
-        if kept.files != claims[index].files:
-            found = msgspec.structs.replace(found, source=entry.source)
-        problems[index] += [*filter(None, [refusal]), *differences(entry, found, tolerance)]
-    return [list(dict.fromkeys(found)) for found in problems]
-
-
-def _sources(claim: _Claim) -> list[KeptSource]:
+def _submissions(entry: Result, files: MethodFiles) -> list[Submission]:
     """The kept source and, if the entry's command names a built-in method that differs from it, that too."""
-    entry, source = claim.entry, claim.entry.source
-    if source is None or not source.entry:
+    from rca_fab_bench.harness.entries.sources import BUILT_IN, from_kept, keep
+
+    if entry.source is None or not entry.source.entry:
         raise BenchError("Its source does not name the method's function.")
-    kept = KeptSource(claim.files, source.entry)
-    if entry.method not in built_ins() or not entry.command.startswith(f"rca-fab-bench run {entry.method} "):
-        return [kept]
-    return list(dict.fromkeys([replace(kept, built_in=entry.method), built_in(entry.method)]))
-
-
-def _submission(entry: Result) -> Submission:
+    named = entry.method in BUILT_IN.values() and entry.command.startswith(
+        f"rca-fab-bench run {entry.method} "
+    )
+    methods = [from_kept(files, entry.source.entry, entry.method if named else None)]
+    if named and ((built_in := keep(entry.method)).files, built_in.entry) != (files, entry.source.entry):
+        methods.append(built_in)
     draws = max((len(spread.data_seeds) for spread in (entry.draws or {}).values()), default=0)
-    config, features = entry.dataset.config, entry.featurizer or "vocabulary"
-    return Submission(None, entry.name, config, entry.params, features, len(entry.seeds), draws)
+    settings = entry.dataset.config, entry.params, entry.featurizer or "vocabulary", len(entry.seeds), draws
+    return [Submission(method, entry.name, *settings) for method in methods]

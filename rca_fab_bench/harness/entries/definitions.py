@@ -1,10 +1,9 @@
-"""Finding the statements of a notebook or a script that define a name, and the names that they use."""
+"""Finding the statement of a notebook or a script that defines a name."""
 
 import ast
 import contextlib
 import inspect
 import linecache
-import symtable
 import sys
 import textwrap
 import traceback
@@ -13,9 +12,7 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
-Namespace = Mapping[str, Any]
-
-_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+from rca_fab_bench.federation.own_code import needs
 
 
 @dataclass(frozen=True)
@@ -27,18 +24,16 @@ class Definition:
     source: str
 
     @property
-    def first_line(self) -> int:
-        return min(each.lineno for each in [self.node, *getattr(self.node, "decorator_list", [])])
+    def lines(self) -> range:
+        first = min(each.lineno for each in [self.node, *getattr(self.node, "decorator_list", [])])
+        return range(first, (self.node.end_lineno or first) + 1)
 
     @property
     def text(self) -> str:
         """The code without indentation: as it was written, where that can stand alone."""
-        lines = self.source.split("\n")[self.first_line - 1 : self.node.end_lineno]
-        text = textwrap.dedent("\n".join(lines))
-        with contextlib.suppress(SyntaxError):
-            if [ast.dump(each) for each in ast.parse(text).body] == [ast.dump(self.node)]:
-                return text
-        return ast.unparse(self.node)
+        text = textwrap.dedent("\n".join(self.source.split("\n")[self.lines[0] - 1 : self.lines[-1]]))
+        stands_alone = [ast.dump(each) for each in _parse(text).body] == [ast.dump(self.node)]
+        return text if stands_alone else ast.unparse(self.node)
 
     def enclosing(self) -> dict[str, Any]:
         """The variables of a function that it stands in, such as a script's `main`, if that is still running."""
@@ -46,106 +41,65 @@ class Definition:
             code = frame.f_code
             if code.co_filename == self.filename and code.co_flags & inspect.CO_NEWLOCALS:
                 last_line = max(line or 0 for _, _, line in code.co_lines())
-                if code.co_firstlineno < self.first_line <= last_line:
+                if code.co_firstlineno < self.lines[0] <= last_line:
                     return dict(frame.f_locals)
         return {}
 
     def names(self) -> tuple[list[str], list[str]]:
         """The outer names that it needs when it runs, and those that its functions need once called."""
-        now: list[str] = []
-        later: list[str] = []
-
-        def visit(scope: symtable.SymbolTable, found: list[str]) -> None:
-            found += [s.get_name() for s in scope.get_symbols() if s.is_referenced() and s.is_global()]
-            for inner in scope.get_children():
-                is_def = inner.get_type() == "function" and "genexpr" not in inner.get_name()
-                visit(inner, later if is_def and isinstance(self.node, _SCOPES) else found)
-
-        text = ast.unparse(_AsGenerators().visit(ast.parse(self.text)))
-        visit(symtable.symtable(text, self.filename, "exec"), now)
-        return now, later
+        nodes = list(ast.walk(self.node))
+        bodies = [line for each in nodes if isinstance(each, ast.FunctionDef) for line in each.body]
+        called = {each for line in bodies for each in ast.walk(line) if isinstance(each, ast.Name)}
+        now = {each.id for each in nodes if isinstance(each, ast.Name) and each not in called}
+        if isinstance(self.node, ast.ClassDef):  # Its own members hide the globals of their names.
+            now -= {name for line in self.node.body for name in _bound(line)}
+        needed = needs(compile(self.text, self.filename, "exec"))[0]
+        return sorted(now.intersection(needed)), sorted({each.id for each in called}.intersection(needed))
 
 
-class _AsGenerators(ast.NodeTransformer):
-    """From Python 3.12, symtable merges a comprehension's variables with those around it, but not a generator's."""
-
-    def visit(self, node: ast.AST) -> ast.AST:
-        self.generic_visit(node)
-        if isinstance(node, ast.DictComp):
-            return ast.GeneratorExp(ast.Tuple([node.key, node.value]), node.generators)
-        if isinstance(node, ast.ListComp | ast.SetComp):
-            return ast.GeneratorExp(node.elt, node.generators)
-        return node
-
-
-def of_code(code: CodeType) -> Definition | None:
-    """The `def` or the lambda that a code object was compiled from."""
-    found = [
-        each
-        for each in _all(code.co_filename, (ast.FunctionDef, ast.Lambda))
-        if each.first_line == code.co_firstlineno and getattr(each.node, "name", "<lambda>") == code.co_name
-    ]
+def around(code: CodeType, name: str) -> Definition | None:
+    """The function, lambda or class of this name that holds `code`."""
+    source = "".join(linecache.getlines(code.co_filename))
+    kinds = (ast.FunctionDef, ast.Lambda, ast.ClassDef)
+    nodes = [node for node in ast.walk(_parse(source)) if isinstance(node, kinds)]
+    named = [Definition(n, code.co_filename, source) for n in nodes if getattr(n, "name", "<lambda>") == name]
+    found = [each for each in named if code.co_firstlineno in each.lines]
     return found[0] if len(found) == 1 else None
 
 
-def of_class(cls: type, namespace: Namespace) -> Definition | None:
-    """The statement around one of the class's own functions or, without any, the latest of its name."""
-    codes = [inspect.unwrap(each).__code__ for each in vars(cls).values() if inspect.isfunction(each)]
-    for code in codes:
-        for each in _all(code.co_filename, (ast.ClassDef,)):
-            around = each.first_line <= code.co_firstlineno <= (each.node.end_lineno or 0)
-            if around and getattr(each.node, "name", None) == cls.__name__:
-                return each
-    return of_name(cls.__name__, namespace)
-
-
-def of_name(name: str, namespace: Namespace) -> Definition | None:
+def latest(name: str, namespace: Mapping[str, Any]) -> Definition | None:
     """The latest assignment or class statement for a global name, of those that have run."""
-    filename = namespace.get("__file__")
-    if "_ih" in namespace:  # IPython's cells so far
-        cells = [(f"In [{number}]", cell) for number, cell in enumerate(namespace["_ih"])]
-    else:
-        cells = [(filename, "".join(linecache.getlines(filename)))] if filename else []
+    filename = namespace.get("__file__", "")
+    cells = [(f"In [{number}]", cell) for number, cell in enumerate(namespace.get("_ih", ()))]  # IPython's
     running = [
         line
         for frame, line in traceback.walk_stack(sys._getframe())
         if (frame.f_code.co_filename, frame.f_code.co_name) == (filename, "<module>")
     ]
-    for place, source in reversed(cells):
+    for place, source in reversed(cells or [(filename, "".join(linecache.getlines(filename)))]):
         for node in reversed(list(_top_level(_parse(source)))):
             if name in _bound(node) and not (running and node.lineno > running[0]):
                 return Definition(node, place, source)
     return None
 
 
-def _all(filename: str, kinds: tuple[type[ast.stmt | ast.Lambda], ...]) -> list[Definition]:
-    source = "".join(linecache.getlines(filename))
-    return [
-        Definition(node, filename, source) for node in ast.walk(_parse(source)) if isinstance(node, kinds)
-    ]
-
-
 def _parse(source: str) -> ast.Module:
-    try:
+    with contextlib.suppress(SyntaxError):  # a cell that never ran
         return ast.parse(source)
-    except SyntaxError:  # a cell that never ran
-        return ast.Module([], [])
+    return ast.Module([], [])
 
 
 def _top_level(node: ast.AST) -> Iterator[ast.stmt]:
     for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.stmt):
+        if isinstance(child, ast.Assign | ast.AnnAssign | ast.ClassDef):
             yield child
-        if not isinstance(child, _SCOPES):
+        elif not isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef):
             yield from _top_level(child)
 
 
-def _bound(node: ast.stmt) -> set[str]:
-    if isinstance(node, ast.ClassDef):
+def _bound(node: Any) -> set[str]:
+    if isinstance(node, ast.ClassDef | ast.FunctionDef):
         return {node.name}
-    if not isinstance(node, ast.Assign | ast.AnnAssign):
-        return set()
-    own = {n for each in ast.walk(node) if isinstance(each, ast.comprehension) for n in ast.walk(each.target)}
-    return {
-        n.id for n in set(ast.walk(node)) - own if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
-    }
+    targets = [node.target] if isinstance(node, ast.AnnAssign) else getattr(node, "targets", [])
+    names = [each for target in targets for each in ast.walk(target) if isinstance(each, ast.Name)]
+    return {each.id for each in names if isinstance(each.ctx, ast.Store)}

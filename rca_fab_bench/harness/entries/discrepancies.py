@@ -16,7 +16,7 @@ from rca_fab_bench.results.scoring import spread
 TOLERANCE = 0.005
 # The relative error allowed in all else, such as ε.
 _EXACT = 1e-6
-_UNCHECKED = ("name", "versions")
+_UNCHECKED = ("name", "versions", "source")  # The board holds a source to its hashes.
 _FROM_OTHER_RUNS = ("draws", "random_labels", "diagnostics", "curve")
 _NOT_IN_SCHEMA_1 = ("server_saw", "bytes_down", "bytes_up")
 _FROM_OTHER_FIELDS = ("ci95", "sampling_ci95", "std")

@@ -1,8 +1,8 @@
 """One file that holds a function of a notebook or a script, and everything that it uses.
 
-Functions and classes are copied, and what an installed package provides is imported. Numbers and text keep the
-value that they have now. Any other value is made again by its assignment, so that nothing an earlier run left in
-it, such as records, gets into the file.
+Functions and classes are copied. Modules, and what an installed package provides, are imported. Numbers and text
+keep the value that they have now. Any other value is made again by its assignment, so that nothing an earlier run
+left in it, such as records, gets into the file.
 """
 
 import __future__
@@ -13,20 +13,23 @@ import inspect
 import sys
 from collections import ChainMap
 from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
 from rca_fab_bench.errors import BenchError
 from rca_fab_bench.federation.own_code import OwnCode
 from rca_fab_bench.federation.parcels import fingerprint
-from rca_fab_bench.harness.entries import definitions
-from rca_fab_bench.harness.entries.definitions import Definition, Namespace
-from rca_fab_bench.harness.entries.sources import KeptSource, is_installed
-from rca_fab_bench.harness.method_files import MethodFiles
+from rca_fab_bench.harness.entries.definitions import Definition, around, latest
+from rca_fab_bench.harness.method_files import MethodFiles, is_installed
+
+# What names mean at some place. The last map has the globals.
+Scope = ChainMap[str, Any]
 
 
-def extract(function: Callable[..., Any]) -> KeptSource:
-    """The file for `function`, or an error that names what cannot be kept."""
+def extract(function: Callable[..., Any]) -> tuple[MethodFiles, str]:
+    """The file for `function` and its name there, or an error that names what cannot be kept."""
     if not inspect.isfunction(function):
         raise BenchError(
             f"Cannot keep the source of a {type(function).__name__}. Submit a function, with its settings in params."
@@ -34,147 +37,119 @@ def extract(function: Callable[..., Any]) -> KeptSource:
     name = _undecorated(function).__name__
     name = name if name.isidentifier() else "method"
     file = _File()
-    file.add(name, function, function.__globals__)
-    lines = file.lines()
-    content = "".join(f"{text}\n" for text, _ in lines).encode()
-    files = MethodFiles(content, f"<the kept source of {name}>")
-    kept = KeptSource(files, name, origins=tuple(origin for _, origin in lines))
-    with kept.errors_located():
-        file.check(vars(files.load()))
-    return kept
+    file.add(name, function, ChainMap(function.__globals__))
+    beside = Path(_undecorated(function).__globals__.get("__file__", "")).parent
+    files = file.written(f"<the kept source of {name}>", beside)
+    files.check_imports()
+    with files.errors_located():
+        loaded = vars(files.load())
+    for variable, value in file.remade.items():
+        if _state(loaded[variable]) != _state(value):
+            raise _refusal(
+                variable,
+                "its source does not give the value that it has now. It is random, or was changed "
+                "afterwards. Assign it in one statement, or make it inside the method",
+            )
+    return files, name
 
 
 class _ByName(OwnCode):
-    """Functions and classes count by their names, as those of the kept file are other objects."""
+    """Code counts by its name, as the kept file's functions, classes and modules are other objects."""
 
     def is_shared(self, value: Any) -> bool:
-        return inspect.isfunction(value) or inspect.isclass(value) or super().is_shared(value)
+        return isinstance(value, FunctionType | type | ModuleType) or super().is_shared(value)
+
+
+def _state(value: Any) -> str:
+    if isinstance(value, ModuleType):
+        value = {k: v for k, v in vars(value).items() if not (k.startswith("__") or inspect.ismodule(v))}
+    return fingerprint(value, _ByName())
 
 
 class _File:
     """The imports, constants and definitions of the file, each definition after those it needs."""
 
     def __init__(self) -> None:
+        self.remade: dict[str, Any] = {}
         self._values: dict[str, Any] = {}
-        self._assigned: list[str] = []
         self._imports: set[str] = set()
         self._constants: list[str] = []
-        self._blocks: list[tuple[str, Definition | None]] = []
+        self._blocks: dict[str, Definition | None] = {}
 
-    def add(self, name: str, value: Any, namespace: Namespace) -> None:
-        """Make `name` stand for `value`, as it does in `namespace`."""
+    def add(self, name: str, value: Any, scope: Scope) -> None:
+        """Make `name` stand for `value`, as it does in `scope`."""
         if name in self._values:
-            if self._values[name] is not value and not (_is_constant(value) and self._values[name] == value):
-                raise _refusal(
-                    name, "the method uses two different things of that name. Rename or redefine one"
-                )
-            return
-        self._values[name] = value
-        if isinstance(value, ModuleType):
-            self._add_module(name, value)
-        elif _is_constant(value):
-            self._constants.append(f"{name} = {value!r}")
-        elif statement := _import_statement(name, value):
+            if self._values[name] is value or (_is_constant(value) and self._values[name] == value):
+                return
+            raise _refusal(name, "the method uses two different things of that name. Rename or redefine one")
+        self._values[name], home = value, scope.maps[-1]
+        if statement := import_statement(name, value):
             self._imports.add(statement)
+            if isinstance(value, ModuleType) and not is_installed(value.__name__):
+                self.remade[name] = value
+        elif inspect.isclass(value):
+            self._add_class(name, value, getattr(sys.modules.get(value.__module__), "__dict__", home))
         elif inspect.isfunction(inspect.unwrap(value)):
             self._add_function(name, value)
-        elif inspect.isclass(value):
-            home = vars(sys.modules[value.__module__]) if value.__module__ in sys.modules else namespace
-            definition = definitions.of_class(value, home)
-            scope = ChainMap(definition.enclosing() if definition else {}, dict(home))
-            self._add_named(name, value, value.__name__, definition, scope)
+        elif not _is_constant(value) and home.get(name) is value and (definition := latest(name, home)):
+            self.remade[name] = value
+            self._copy(name, definition, ChainMap(home))
+        elif _is_literal(value):
+            self._constants.append(f"{name} = {value!r}")
         else:
-            self._add_value(name, value, namespace)
+            advice = "Assign it at the top level, or make it inside the method"
+            raise _refusal(name, f"no assignment of this {type(value).__name__} was found. {advice}")
 
-    def lines(self) -> list[tuple[str, str | None]]:
-        """Each line, with the place that it was copied from."""
-        order = sorted(
-            self._imports, key=lambda line: ("__future__" not in line, line.startswith("from"), line)
-        )
-        lines: list[tuple[str, str | None]] = [(line, None) for line in order]
-        if self._constants:
-            lines += [(line, None) for line in ["", *self._constants]]
-        for text, origin in self._blocks:
-            lines += [("", None)] * (2 if lines else 0)
-            for offset, line in enumerate(text.split("\n")):
-                lines.append((line, f"{origin.filename}:{origin.first_line + offset}" if origin else None))
-        return lines
+    def written(self, filename: str, folder: Path) -> MethodFiles:
+        lines = sorted(self._imports, key=lambda line: ("__future__" not in line, line[0] == "f", line))
+        lines += ["", *self._constants] if self._constants else []
+        origins = {}
+        for text, origin in self._blocks.items():
+            lines += ["", ""] if lines else []
+            for place, line in enumerate(origin.lines if origin else (), len(lines) + 1):
+                origins[f"{filename}:{place}"] = f"{origin and origin.filename}:{line}"
+            lines += text.split("\n")
+        files = MethodFiles.read(folder / filename, "\n".join([*lines, ""]).encode())
+        return replace(files, filename=filename, origins=origins)
 
-    def check(self, loaded: Namespace) -> None:
-        """Refuse a value that its assignment does not give again."""
-        for name in self._assigned:
-            if fingerprint(loaded[name], _ByName()) != fingerprint(self._values[name], _ByName()):
-                raise _refusal(
-                    name,
-                    "its assignment does not give the value that it has now. It is random, or was changed "
-                    "afterwards, perhaps by an earlier run. Assign it in one statement, or make it inside the method",
-                )
-
-    def _add_module(self, name: str, module: ModuleType) -> None:
-        if not is_installed(module.__name__):
-            raise _refusal(
-                name,
-                f"it is no installed package. Import what you use by name: from {module.__name__} import ...",
-            )
-        self._imports.add(f"import {module.__name__}" + (f" as {name}" if name != module.__name__ else ""))
+    def _add_class(self, name: str, cls: type, home: Any) -> None:
+        """Its statement is the one around one of its own functions or, without any, the latest of its name."""
+        codes = [inspect.unwrap(each).__code__ for each in vars(cls).values() if inspect.isfunction(each)]
+        definition = next(filter(None, (around(code, cls.__name__) for code in codes)), None)
+        if not (definition := definition or latest(cls.__name__, home)):
+            raise _refusal(name, "its source cannot be found. Define it at the top level of a file or a cell")
+        self._copy_as(name, cls.__name__, definition, ChainMap(definition.enclosing(), home))
 
     def _add_function(self, name: str, value: FunctionType) -> None:
         inner = _undecorated(value)
-        definition = definitions.of_code(inner.__code__)
-        if definition is None:
-            raise _refusal(
-                name, "its source cannot be found. Define it with `def`, in a file or a notebook's cell"
-            )
+        if not (definition := around(inner.__code__, inner.__code__.co_name)):
+            raise _refusal(name, "its source cannot be found. Define it with `def`, in a file or a cell")
         decorated = bool(getattr(definition.node, "decorator_list", None))
         if inner is not value and not decorated:
             raise _refusal(name, "a call wrapped it. Write the wrapper as a decorator, with @")
         if inner.__code__.co_flags & __future__.annotations.compiler_flag:
             self._imports.add("from __future__ import annotations")
-        namespace = ChainMap(
-            _defaults(inner, definition), _closure(inner), definition.enclosing(), inner.__globals__
-        )
+        scope = _defaults(inner, definition), _closure(inner), definition.enclosing(), inner.__globals__
         own_name = name if isinstance(definition.node, ast.Lambda) else inner.__name__
-        self._add_named(name, value, own_name, definition, namespace)
-        mark = (f"{own_name}.batched = True", None)
-        if getattr(value, "batched", False) and not decorated and mark not in self._blocks:
-            self._blocks.append(mark)
+        self._copy_as(name, own_name, definition, ChainMap(*scope))
+        if getattr(value, "batched", False) and not decorated:
+            self._blocks[f"{own_name}.batched = True"] = None
 
-    def _add_named(
-        self, name: str, value: Any, own_name: str, definition: Definition | None, namespace: Namespace
-    ) -> None:
-        if definition is None:
-            raise _refusal(name, "its source cannot be found. Define it at the top level of a file or a cell")
+    def _copy_as(self, name: str, own_name: str, definition: Definition, scope: Scope) -> None:
         if name == own_name:
-            self._copy(name, definition, namespace)
-        else:
-            self.add(own_name, value, namespace)
-            self._blocks.append((f"{name} = {own_name}", None))
+            return self._copy(name, definition, scope)
+        self.add(own_name, self._values[name], scope)
+        self._blocks[f"{name} = {own_name}"] = None
 
-    def _add_value(self, name: str, value: Any, namespace: Namespace) -> None:
-        home = namespace.maps[-1] if isinstance(namespace, ChainMap) else namespace
-        if home.get(name) is value and (definition := definitions.of_name(name, home)):
-            self._assigned.append(name)
-            self._copy(name, definition, home)
-        elif _is_literal(value):
-            self._constants.append(f"{name} = {value!r}")
-        else:
-            raise _refusal(
-                name,
-                f"no assignment of this {type(value).__name__} was found. "
-                "Assign it at the top level, or make it inside the method",
-            )
-
-    def _copy(self, name: str, definition: Definition, namespace: Namespace) -> None:
+    def _copy(self, name: str, definition: Definition, scope: Scope) -> None:
         try:
             now, later = definition.names()
         except SyntaxError as error:
             raise _refusal(name, f"it cannot stand alone in a file ({error.msg})") from None
-        self._add_all(now, namespace)
+        self._add_all(now, scope)
         is_lambda = isinstance(definition.node, ast.Lambda)
-        block = (f"{name} = {definition.text}" if is_lambda else definition.text, definition)
-        if block[0] not in dict(self._blocks):
-            self._blocks.append(block)
-        self._add_all(later, namespace)
+        self._blocks[f"{name} = {definition.text}" if is_lambda else definition.text] = definition
+        self._add_all(later, scope)
         # `import sklearn` alone would not load the submodule in `sklearn.svm.SVC`.
         for node in ast.walk(definition.node):
             if isinstance(node, ast.Attribute) and (path := ast.unparse(node)) in sys.modules:
@@ -182,10 +157,23 @@ class _File:
                 if self._values.get(top) is sys.modules.get(top):
                     self._imports.add(f"import {path}")
 
-    def _add_all(self, names: list[str], namespace: Namespace) -> None:
+    def _add_all(self, names: list[str], scope: Scope) -> None:
         for name in names:
-            if name in namespace and not name.startswith("__"):
-                self.add(name, namespace[name], namespace)
+            if name in scope and not name.startswith("__"):
+                self.add(name, scope[name], scope)
+
+
+def import_statement(name: str, value: Any) -> str | None:
+    """The shortest import that gives `value` as `name`, if it is a module or an installed package provides it."""
+    own_name = str(getattr(value, "__name__", ""))
+    alias = own_name if name == own_name else f"{own_name} as {name}"
+    if isinstance(value, ModuleType):
+        return f"import {alias}"
+    parts = str(getattr(value, "__module__", "")).split(".")
+    for path in (".".join(parts[:length]) for length in range(1, len(parts) + 1)):
+        if own_name and getattr(sys.modules.get(path), own_name, None) is value and is_installed(path):
+            return f"from {path} import {alias}"
+    return None
 
 
 def _refusal(name: str, reason: str) -> BenchError:
@@ -218,21 +206,7 @@ def _defaults(function: FunctionType, definition: Definition) -> dict[str, Any]:
     arguments: ast.arguments = definition.node.args  # type: ignore[union-attr]
     written = [*arguments.defaults, *filter(None, arguments.kw_defaults)]
     values = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-    return {
-        node.id: value for node, value in zip(written, values, strict=False) if isinstance(node, ast.Name)
-    }
-
-
-def _import_statement(name: str, value: Any) -> str | None:
-    """The shortest import that gives `value`, if an installed package provides it."""
-    module, own_name = getattr(value, "__module__", None), getattr(value, "__name__", None)
-    if not (isinstance(module, str) and isinstance(own_name, str) and is_installed(module)):
-        return None
-    parts = module.split(".")
-    for path in (".".join(parts[:length]) for length in range(1, len(parts) + 1)):
-        if getattr(sys.modules.get(path), own_name, None) is value:
-            return f"from {path} import {own_name}" + (f" as {name}" if name != own_name else "")
-    return None
+    return {n.id: value for n, value in zip(written, values, strict=False) if isinstance(n, ast.Name)}
 
 
 def _is_constant(value: Any) -> bool:
@@ -242,7 +216,6 @@ def _is_constant(value: Any) -> bool:
 
 
 def _is_literal(value: Any) -> bool:
-    try:
+    with contextlib.suppress(ValueError, SyntaxError):
         return fingerprint(ast.literal_eval(repr(value))) == fingerprint(value)
-    except (ValueError, SyntaxError):
-        return False
+    return False
