@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import operator
+from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -40,6 +41,17 @@ def real_number(name: str, value: Any) -> float:
         if not isinstance(value, str | bytes):
             return float(value)
     raise BenchError(f"{name} must be a number, not {value!r}.")
+
+
+def text_list(taker: str, texts: Iterable[str]) -> list[str]:
+    """`texts` as a list, if they are all strings."""
+    if isinstance(texts, str):
+        raise BenchError(f"{taker} takes a list of texts. Put a single text in a list.")
+    texts = list(texts)
+    for position, text in enumerate(texts):
+        if not isinstance(text, str):
+            raise BenchError(f"{taker} takes strings, but text {position} is a {type(text).__name__}.")
+    return texts
 
 
 def require_memory(size: float, what: str, advice: str) -> None:
