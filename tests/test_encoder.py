@@ -134,12 +134,7 @@ def test_a_damaged_cache_costs_only_time(folder, cache):
 def test_tokens_by_hand(folder):
     features = featurizer(f"tokens:{folder}:5")
     assert featurizer(features.name) == features
-    assert (features.kind, features.pinned, features.needs_download, features.pad_id) == (
-        "text",
-        False,
-        True,
-        0,
-    )
+    assert (features.kind, features.pinned, features.pad_id) == ("text", False, 0)
     rows = features(["Scratch", "", "haze after etch etch", "pump \ud800"])
     assert rows.tolist() == [[2, 8, 3, 0, 0], [2, 3, 0, 0, 0], [2, 5, 6, 7, 3], [2, 1, 1, 3, 0]]
     assert (rows.dtype, features([]).shape) == (np.int64, (0, 5))

@@ -201,6 +201,6 @@ def test_token_names(name, canonical):
 @pytest.mark.parametrize("name", ["vocabulary", "hashed", "sparse"])
 def test_counts_have_no_model(name):
     features = featurizer(name)
-    assert (features.losses(["污染 " * 999]), features.pinned, features.needs_download) == ({}, False, False)
+    assert (features.losses(["污染 " * 999]), features.pinned) == ({}, False)
     with pytest.raises(BenchError, match="have no model"):
         features.network()

@@ -11,8 +11,6 @@ from numpy.typing import NDArray
 
 from rca_fab_bench.randomness import bits_at
 
-DEFAULT_WIDTH = 2048
-
 _STEM_LENGTH = 5  # cutting words short joins "crack", "cracks" and "cracked" with no rules of any language
 # For stems, long words and pairs. The last two are many and rare: at full weight they would drown the stems.
 _WEIGHTS = np.array([1, 0.5, 0.25], np.float32)
@@ -23,30 +21,16 @@ _GAP, _LETTER, _WORD = range(3)
 _UNSPACED = r"[\p{lb=ID}\p{lb=CJ}\p{lb=NS}\p{Hangul}\p{lb=SA}\p{lb=AK}\p{lb=AP}\p{lb=AS}]+"
 
 
-def hashed_ngrams(texts: Sequence[str], width: int = DEFAULT_WIDTH) -> NDArray[np.float32]:
-    """Counts of stems, long words and adjacent stems: [n, width], of unit length before the intercept.
+def hashed_ngrams(texts: Sequence[str], width: int) -> Any:
+    """Counts of stems, long words and adjacent stems, of unit length before the intercept.
 
-    In a script without spaces each character counts as a word. No value is negative.
+    The result is a `csr_array` [n, width] with sorted, unique indices and no negative value. In a script without
+    spaces each character counts as a word.
     """
-    features = np.zeros((len(texts), width), np.float32)
-    features[:, -1] = 1
-    for start, batch in _batches(texts):
-        rows, columns, weights = _terms(batch, width)
-        cells = rows * width + columns
-        block = features[start:].reshape(-1)
-        np.add.at(block, cells, weights)
-        # A cell is the sum of its terms' weights, so this sums the squares without a pass over the zeros.
-        counts = block[cells]
-        block[cells] = counts / np.sqrt(np.bincount(rows, counts * weights))[rows]
-    return features
-
-
-def sparse_ngrams(texts: Sequence[str], width: int) -> Any:
-    """`hashed_ngrams` as a `csr_array` with sorted, unique indices."""
     from scipy import sparse
 
     blocks = [sparse.csr_array((0, width), dtype=np.float32)]
-    for _, batch in _batches(texts):
+    for batch in _batches(texts):
         rows, columns, weights = _terms(batch, width)
         cells = np.r_[rows, : len(batch)], np.r_[columns, [width - 1] * len(batch)]
         values = np.r_[weights, [1] * len(batch)]
@@ -70,15 +54,15 @@ def _terms(texts: list[str], width: int) -> tuple[NDArray[np.int64], NDArray[np.
     return np.concatenate([rows, rows[long], rows[1:][adjacent]]), columns.view(np.int64), weights
 
 
-def _batches(texts: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
-    """Runs of normalised texts, each with the position of its first."""
+def _batches(texts: Sequence[str]) -> Iterator[list[str]]:
+    """Runs of normalised texts."""
     batch: list[str] = []
     size = 0
     for position, text in enumerate(texts, 1):
         batch.append(unicodedata.normalize("NFKC", text).casefold())
         size += len(text) + 1
         if size >= _BATCH_CHARACTERS or position == len(texts):
-            yield position - len(batch), batch
+            yield batch
             batch, size = [], 0
 
 

@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from rca_fab_bench.errors import BenchError, whole_number
+from rca_fab_bench.errors import BenchError, text_list, whole_number
 from rca_fab_bench.features.encoder import PINNED, Encoder, find_encoder
-from rca_fab_bench.features.hashed import DEFAULT_WIDTH, hashed_ngrams, sparse_ngrams
+from rca_fab_bench.features.hashed import hashed_ngrams
 from rca_fab_bench.features.tokens import load_tokenizer
 
+DEFAULT_WIDTH = 2048
 MAX_DENSE_WIDTH = 2**16
 MAX_WIDTH = 2**20
 DEFAULT_LENGTH = 128
@@ -28,21 +29,17 @@ class Featurizer:
 
     def __call__(self, texts: Iterable[str]) -> Any:
         """Features [n, d]: token ids, or a vector of unit length (zero with no word to count) and then a 1."""
-        texts = _strings(texts)
+        texts = text_list("A featurizer", texts)
         if self.kind == "text":
             return load_tokenizer(self._model, True).ids(texts, self.width)
         if self.encoder:
             return self.encoder.embed(texts, self.cache)
         if self.kind == "hashed":
-            return (sparse_ngrams if self.sparse else hashed_ngrams)(texts, self.width)
+            counts = hashed_ngrams(texts, self.width)
+            return counts if self.sparse else counts.toarray()
         from rca_fab_bench.features.vocabulary import bag_of_words
 
         return bag_of_words(texts)
-
-    @property
-    def needs_download(self) -> bool:
-        """Whether these features need a model's files, which do not come with the package."""
-        return self.encoder is not None
 
     @property
     def pinned(self) -> bool:
@@ -62,7 +59,7 @@ class Featurizer:
         """The counts `texts_cut` and `texts_unreadable`, where above 0. Refuses if most are unreadable."""
         if not self.encoder:
             return {}
-        texts, embeds = _strings(texts), self.kind == "encoder"
+        texts, embeds = text_list("A featurizer", texts), self.kind == "encoder"
         download = not (embeds and self.cache and self.encoder.store.get(texts).keys() == set(texts))
         try:
             tokenizer = load_tokenizer(self.encoder, download)
@@ -118,16 +115,6 @@ def featurizer(name: str, *, cache: bool = True) -> Featurizer:
         f"Unknown features {name!r}. Use vocabulary, hashed[:WIDTH], sparse[:WIDTH], {', '.join(PINNED)}, "
         "encoder:HUB_ID[@REVISION], encoder:FOLDER or tokens[:MODEL][:LENGTH]."
     )
-
-
-def _strings(texts: Iterable[str]) -> list[str]:
-    if isinstance(texts, str):
-        raise BenchError("A featurizer takes a list of texts. Put a single text in a list.")
-    texts = list(texts)
-    for position, text in enumerate(texts):
-        if not isinstance(text, str):
-            raise BenchError(f"Text {position} is a {type(text).__name__}, not a string.")
-    return texts
 
 
 def _number(digits: str, what: str, name: str) -> int:

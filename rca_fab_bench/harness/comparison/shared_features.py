@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rca_fab_bench.features.hashed import sparse_ngrams
+from rca_fab_bench.features.hashed import hashed_ngrams
 from rca_fab_bench.features.registry import Featurizer
 
 
@@ -44,7 +44,7 @@ class SharedFeatures(Featurizer):
 def share(source: Featurizer, texts: Sequence[str]) -> SharedFeatures:
     """Featurize each different text once."""
     distinct = list(dict.fromkeys(texts))
-    matrix = sparse_ngrams(distinct, source.width) if source.kind == "hashed" else source(distinct)
+    matrix = hashed_ngrams(distinct, source.width) if source.kind == "hashed" else source(distinct)
     rows = {text: row for row, text in enumerate(distinct)}
     settings = {each.name: getattr(source, each.name) for each in fields(Featurizer)}
     return SharedFeatures(**settings, rows=rows, matrix=matrix)
