@@ -27,13 +27,6 @@ class Fold:
     train: Indices
     test: Indices
 
-    def within(self, rows: slice) -> "Fold":
-        """The split of the records at `rows` alone."""
-        train, test = (
-            each[slice(*np.searchsorted(each, [rows.start, rows.stop]))] for each in (self.train, self.test)
-        )
-        return Fold(self.repeat, train, test)
-
 
 @dataclass(frozen=True, eq=False)
 class Plan:
@@ -47,6 +40,15 @@ class Plan:
     parts: Indices
     overlap: float
     cutoff: datetime.date | None = None
+
+    def within(self, rows: slice) -> dict[int, Fold]:
+        """The splits of the records at `rows` alone, by number, where they leave some on both sides."""
+
+        def inside(side: Indices) -> Indices:
+            return side[slice(*np.searchsorted(side, [rows.start, rows.stop]))]
+
+        folds = (Fold(each.repeat, inside(each.train), inside(each.test)) for each in self.splits)
+        return {number: fold for number, fold in enumerate(folds) if len(fold.train) and len(fold.test)}
 
 
 def cross_validation(records: Records, repeats: int | None, seed: int) -> Plan:
@@ -67,7 +69,7 @@ def cross_validation(records: Records, repeats: int | None, seed: int) -> Plan:
     return Plan(splits, np.stack(parts), 1 / (count - 1))
 
 
-def by_date(records: Records, days: Indices, cutoff: int | None = None) -> Plan:
+def by_date(records: Records, days: Indices, cutoff: str | datetime.date | None = None) -> Plan:
     """Train on what came before `cutoff`, and test on texts first seen from then on: by default the newest fifth.
 
     The parts are consecutive periods, because records that are close in time resemble each other.
@@ -80,21 +82,23 @@ def by_date(records: Records, days: Indices, cutoff: int | None = None) -> Plan:
         raise BenchError(
             f"All texts have the same first date in {records.columns['date']!r}: there is no later one."
         )
-    if cutoff is None:
-        newer = len(records) - counts.cumsum()[:-1]
-        cutoff = int(dates[1:][np.abs(newer - len(records) / FOLDS).argmin()])
-    if not dates[0] < cutoff <= dates[-1]:
+    newest = dates[1:][np.abs(len(records) - counts.cumsum()[:-1] - len(records) / FOLDS).argmin()]
+    try:
+        start = datetime.datetime.fromisoformat(str(cutoff)).toordinal() if cutoff else int(newest)
+    except ValueError:
+        raise BenchError(f"The cutoff must be a date such as 2024-03-31, not {cutoff!r}.") from None
+    if not dates[0] < start <= dates[-1]:
         first, last = (datetime.date.fromordinal(day) for day in dates[[0, -1]])
         raise BenchError(
             f"The cutoff must come after {first} and no later than {last}, to leave records on both sides."
         )
-    test = np.flatnonzero(first_seen >= cutoff)
+    test = np.flatnonzero(first_seen >= start)
     order = test[
         np.lexsort((randomness.bits_at(randomness.key("periods"), records.groups[test]), first_seen[test]))
     ]
     parts = np.zeros((1, len(records)), np.int64)
     parts[0, order] = np.arange(len(test)) * PERIODS // len(test)
-    return Plan([Fold(0, np.flatnonzero(days < cutoff), test)], parts, 0.0, datetime.date.fromordinal(cutoff))
+    return Plan([Fold(0, np.flatnonzero(days < start), test)], parts, 0.0, datetime.date.fromordinal(start))
 
 
 def held_out_sites(records: Records, plan: Plan) -> Plan:

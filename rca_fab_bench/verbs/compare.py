@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from rca_fab_bench.errors import BenchError
+from rca_fab_bench.errors import BenchError, whole_number
 from rca_fab_bench.features.registry import featurizer
 from rca_fab_bench.files import OutputFolder
 from rca_fab_bench.harness.comparison.findings import Findings
 from rca_fab_bench.records import splits
-from rca_fab_bench.records.own import Records, read_records
+from rca_fab_bench.records.own import read_records
 from rca_fab_bench.reports.comparison import verdict
 from rca_fab_bench.reports.comparison.text import comparison_text
 from rca_fab_bench.results.model import dump_json
@@ -94,8 +94,7 @@ def compare(
     budgets = [epsilons] if isinstance(epsilons, int | float) else list(epsilons)
     if not all(isinstance(each, numbers.Real) and 0 < float(each) < math.inf for each in budgets):
         raise BenchError(f"Each epsilon must be a finite number above 0, not {budgets}.")
-    if repeats is not None and not (isinstance(repeats, int) and 1 <= repeats <= MOST_REPEATS):
-        raise BenchError(f"repeats must be a whole number from 1 to {MOST_REPEATS}, not {repeats!r}.")
+    repeats = None if repeats is None else whole_number("repeats", repeats, 1, MOST_REPEATS)
     if not isinstance(seed, int):
         raise BenchError(f"seed must be a whole number, not {seed!r}.")
     if date is None and (cutoff or date_format):
@@ -107,7 +106,10 @@ def compare(
     if out is not None:
         OutputFolder(out, "compare").check(FILES)
     records = read_records(source, text, label, site, date, date_format)
-    plan = _plan(records, cutoff, repeats, seed)
+    if records.days is None:
+        plan = splits.cross_validation(records, repeats, seed)
+    else:
+        plan = splits.by_date(records, records.days, cutoff)
 
     # Only now is torch imported, so that bad input is refused at once.
     from rca_fab_bench.harness.comparison.comparing import run_comparison
@@ -127,15 +129,3 @@ def compare(
     if out is not None:
         comparison.save(out)
     return comparison
-
-
-def _plan(
-    records: Records, cutoff: str | datetime.date | None, repeats: int | None, seed: int
-) -> splits.Plan:
-    if records.days is None:
-        return splits.cross_validation(records, repeats, seed)
-    try:
-        day = datetime.datetime.fromisoformat(str(cutoff)).toordinal() if cutoff else None
-    except ValueError:
-        raise BenchError(f"The cutoff must be a date such as 2024-03-31, not {cutoff!r}.") from None
-    return splits.by_date(records, records.days, day)

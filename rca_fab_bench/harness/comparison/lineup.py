@@ -23,9 +23,9 @@ SETTINGS: dict[str, dict[str, Any]] = {"ridge": {"balanced": False}, "dp-sgd": {
 class Lineup:
     """`open` starts with the method that is also trained alone and pooled. `private` has one for each budget."""
 
-    floor: Learner
     open: list[Learner]
     private: list[Learner]
+    features: Featurizer
     private_features: Featurizer
 
 
@@ -68,17 +68,9 @@ def line_up(
             known = "; ".join(f"{m.name}: {', '.join(m.parameters) or 'none'}" for m in settable)
             raise BenchError(f"No method here has a parameter {name!r}. Their parameters are {known}.")
 
-    def learner(method: Method, reads: Featurizer, **fixed: float) -> Learner:
+    def learner(method: Method, **fixed: float) -> Learner:
         mine = {name: value for name, value in params.items() if method in settable and method.accepts(name)}
-        return Learner(method, method.bind(SETTINGS.get(method.spec, {}) | mine | fixed), reads)
+        return Learner(method, method.bind(SETTINGS.get(method.spec, {}) | mine | fixed))
 
-    return Lineup(
-        Learner(find_method("majority"), {}, usual),
-        [learner(method, open_features) for method in opened],
-        [
-            learner(method, private_features, epsilon=each)
-            for method in swept
-            for each in sorted(set(epsilons))
-        ],
-        private_features,
-    )
+    private = [learner(method, epsilon=each) for method in swept for each in sorted(set(epsilons))]
+    return Lineup(list(map(learner, opened)), private, open_features, private_features)

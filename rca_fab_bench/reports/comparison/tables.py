@@ -1,11 +1,12 @@
 """The tables of a comparison, the same for the terminal and the page."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rca_fab_bench.harness.comparison.findings import Findings, MethodScores
 from rca_fab_bench.reports import wording
 from rca_fab_bench.reports.comparison.verdict import UNITS, in_points
+from rca_fab_bench.reports.wording import byte_count
 from rca_fab_bench.results.resampling import Metrics
 
 METRIC_NAMES = {"accuracy": "Accuracy", "macro_f1": "Macro-F1"}
@@ -18,17 +19,21 @@ SKEW_LEGEND = "Skew is the % of a site's records that would need another label t
 
 
 class ReportCell(NamedTuple):
-    """`sign` is that of a clear difference."""
+    """`sign` is that of a difference, 0 within noise, and None for any other cell."""
 
     text: str
     interval: str = ""
-    sign: int = 0
+    sign: int | None = None
 
 
-class ReportTable(NamedTuple):
+@dataclass
+class ReportTable:
     title: str
     header: list[str]
-    rows: list[list[ReportCell]]
+    rows: list[list[ReportCell]] = field(default_factory=list)
+
+    def add(self, *cells: ReportCell | str) -> None:
+        self.rows.append([ReportCell(cell) if isinstance(cell, str) else cell for cell in cells])
 
 
 def facts(findings: Findings) -> list[tuple[str, str]]:
@@ -56,100 +61,65 @@ def method_name(method: MethodScores) -> str:
 
 def site_table(findings: Findings, metric: str) -> ReportTable:
     """All sites together, then each one."""
-    rows = [
-        [
-            ReportCell(site.name),
-            *(_score(each, metric) for each in (site.alone, site.federated)),
-            _difference(site.federated_minus_alone, metric),
-            *(
-                _score(each, metric)
-                for each in (site.pooled, site.held_out, site.majority, site.own_majority)
-            ),
-            ReportCell(f"{site.records:,}"),
+    header = ["Site", "Alone", "Federated", "Gain", "Pooled", "Held out", "Majority", "Own majority"]
+    table = ReportTable(f"{METRIC_NAMES[metric]} by site", [*header, "Records"])
+    for site in (findings.overall, *findings.sites):
+        main = [_score(each, metric) for each in (site.alone, site.federated)]
+        rest = [
+            _score(each, metric) for each in (site.pooled, site.held_out, site.majority, site.own_majority)
         ]
-        for site in (findings.overall, *findings.sites)
-    ]
-    header = [
-        "Site",
-        "Alone",
-        "Federated",
-        "Gain",
-        "Pooled",
-        "Held out",
-        "Majority",
-        "Own majority",
-        "Records",
-    ]
-    return ReportTable(f"{METRIC_NAMES[metric]} by site", header, rows)
+        table.add(
+            site.name, *main, _difference(site.federated_minus_alone, metric), *rest, f"{site.records:,}"
+        )
+    return table
 
 
 def method_table(findings: Findings) -> ReportTable:
     """Each federated method and what it sends, beside pooling."""
-    first, pooled = findings.methods[0], findings.overall.pooled
-    rows = [
-        [
-            ReportCell(method_name(method)),
-            ReportCell(method.track),
-            *_both(method.scores),
-            ReportCell("") if method is first else _difference(method.minus_first),
-            ReportCell(wording.byte_count(method.communication_bytes)),
-        ]
-        for method in findings.methods
-    ]
-    sent = ReportCell(wording.byte_count(findings.pooling_bytes))
-    rows.append(
-        [ReportCell(f"{first.name}, pooled"), ReportCell("centralized"), *_both(pooled), ReportCell(""), sent]
-    )
+    first = findings.methods[0]
     header = ["Method", "Track", *METRIC_NAMES.values(), f"Against {first.name}", "Bytes"]
-    return ReportTable("Methods and bytes", header, rows)
+    table = ReportTable("Methods and bytes", header)
+    for each in findings.methods:
+        against = "" if each is first else _difference(each.minus_first)
+        table.add(
+            method_name(each), each.track, *_both(each.scores), against, byte_count(each.communication_bytes)
+        )
+    sent = byte_count(findings.pooling_bytes)
+    table.add(f"{first.name}, pooled", "centralized", *_both(findings.overall.pooled), "", sent)
+    return table
 
 
 def privacy_table(findings: Findings) -> ReportTable:
-    rows = [
-        [
-            ReportCell(method_name(point)),
-            ReportCell(UNITS[point.privacy.unit]),
-            ReportCell(wording.epsilon(point.privacy.epsilon)),
-            *_both(point.scores),
-            _difference(point.minus_first),
-            ReportCell(wording.byte_count(point.communication_bytes)),
-        ]
-        for point in findings.private
-        if point.privacy
-    ]
-    header = [
-        "Method",
-        "Protects",
-        "ε",
-        *METRIC_NAMES.values(),
-        f"Against {findings.methods[0].name}",
-        "Bytes",
-    ]
-    return ReportTable(
+    table = ReportTable(
         f"Privacy at δ = {wording.BENCHMARK_DELTA:g}, on {findings.protocol.private_features} features",
-        header,
-        rows,
+        ["Method", "Protects", "ε", *METRIC_NAMES.values(), f"Against {findings.methods[0].name}", "Bytes"],
     )
+    for each in findings.private:
+        if each.privacy:
+            about = method_name(each), UNITS[each.privacy.unit], wording.epsilon(each.privacy.epsilon)
+            table.add(
+                *about,
+                *_both(each.scores),
+                _difference(each.minus_first),
+                byte_count(each.communication_bytes),
+            )
+    return table
 
 
 def skew_table(findings: Findings) -> ReportTable:
-    rows = []
+    table = ReportTable("Label skew", ["Site", "Commonest label", "Its share", "Labels", "Skew"])
     for site in (findings.overall, *findings.sites):
         label = max(site.labels, key=site.labels.__getitem__)
         share = wording.percent(site.labels[label] / site.records)
-        rows.append(
-            list(
-                map(ReportCell, [site.name, label, share, str(len(site.labels)), wording.percent(site.skew)])
-            )
-        )
-    return ReportTable("Label skew", ["Site", "Commonest label", "Its share", "Labels", "Skew"], rows)
+        table.add(site.name, label, share, str(len(site.labels)), wording.percent(site.skew))
+    return table
 
 
-def _both(metrics: Metrics | None) -> Sequence[ReportCell]:
+def _both(metrics: Metrics | None) -> list[ReportCell]:
     return [_score(metrics, metric) for metric in METRIC_NAMES]
 
 
-def _score(metrics: Metrics | None, metric: str = "accuracy") -> ReportCell:
+def _score(metrics: Metrics | None, metric: str) -> ReportCell:
     if not metrics:
         return ReportCell(wording.MISSING)
     value = getattr(metrics, metric)

@@ -30,18 +30,13 @@ def comparison_text(findings: Findings) -> str:
 
 
 def _table(table: tables.ReportTable, align: str) -> str:
-    differences = [heading.startswith(("Gain", "Against")) for heading in table.header]
-    rows = [
-        [
-            f"{cell.text} {cell.interval}".rstrip() if full else cell.text
-            for cell, full in zip(row, differences, strict=True)
-        ]
-        for row in table.rows[:MOST_ROWS]
+    rows: list[list[str] | str] = [
+        [cell.text if cell.sign is None else f"{cell.text} {cell.interval}" for cell in row]
+        for row in table.rows
     ]
-    more = [f"and {len(table.rows) - len(rows):,} more, on the page and in the JSON"] * (
-        len(table.rows) > len(rows)
-    )
-    return f"{table.title}\n{text_table([table.header, *rows, *more], align)}"
+    if len(rows) > MOST_ROWS:
+        rows[MOST_ROWS:] = [f"and {len(rows) - MOST_ROWS:,} more, on the page and in the JSON"]
+    return f"{table.title}\n{text_table([table.header, *rows], align)}"
 
 
 def _wrapped(text: str, indent: str = "") -> str:

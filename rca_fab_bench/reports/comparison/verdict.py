@@ -41,21 +41,16 @@ def verdict(findings: Findings) -> list[str]:
 def notes(findings: Findings) -> list[str]:
     """What was left out, merged or is too small to judge."""
     data, sites = findings.data, findings.sites
-    lines = [
-        f"Skipped {count(number, 'row')} without a {role}." for role, number in data.skipped.items() if number
+    copies = "Copies never straddle training and test."
+    counted = [
+        *((number, "row", f"Skipped {{}} without a {role}.") for role, number in data.skipped.items()),
+        (data.repeats, "row", "Left out {} repeating another's text, label and site."),
+        (data.texts_at_several_sites, "text", f"Found {{}} at several sites. {copies}"),
+        (data.texts_with_several_labels, "text", f"Found {{}} with conflicting labels. {copies}"),
+        (data.texts_cut, "text", "Cut {} short, at the limit of the model's tokens."),
+        (data.texts_unreadable, "text", "The model cannot read {}: it lacks their script."),
     ]
-    if data.repeats:
-        lines.append(f"Left out {count(data.repeats, 'row')} repeating another's text, label and site.")
-    for number, where in (
-        (data.texts_at_several_sites, "at several sites"),
-        (data.texts_with_several_labels, "with conflicting labels"),
-    ):
-        if number:
-            lines.append(f"Found {count(number, 'text')} {where}. Copies never straddle training and test.")
-    if data.texts_cut:
-        lines.append(f"Cut {count(data.texts_cut, 'text')} short, at the limit of the model's tokens.")
-    if data.texts_unreadable:
-        lines.append(f"The model cannot read {count(data.texts_unreadable, 'text')}: it lacks their script.")
+    lines = [sentence.format(count(number, noun)) for number, noun, sentence in counted if number]
     named = {
         "Sites with no complete row": data.sites_without_records,
         "Labels with no complete row": data.labels_without_records,
@@ -99,13 +94,9 @@ def _gain(overall: Site) -> str:
     gain = overall.federated_minus_alone
     if not gain:
         return "No site has both training and test records, so federating cannot be compared with training alone."
-    opening = {
-        1: "Federating helps",
-        -1: "Federating hurts",
-        0: "Federating makes no clear difference to accuracy",
-    }
+    effect = {1: "helps", -1: "hurts", 0: "makes no clear difference to accuracy"}[gain.accuracy.sign]
     return (
-        f"{opening[gain.accuracy.sign]}: against each site training alone, accuracy changes by "
+        f"Federating {effect}: against each site training alone, accuracy changes by "
         f"{_change(gain.accuracy)} and macro-F1 by {_change(gain.macro_f1)}."
     )
 
@@ -121,11 +112,9 @@ def _floor(overall: Site) -> str:
 
 
 def _by_site(sites: Sequence[Site]) -> str:
-    signs = [
-        (site.name, site.federated_minus_alone.accuracy.sign) for site in sites if site.federated_minus_alone
-    ]
+    signs = {site.name: gain.accuracy.sign for site in sites if (gain := site.federated_minus_alone)}
     words = {1: "accuracy rises at", -1: "accuracy falls at", 0: "the change in accuracy is within noise at"}
-    named = {phrase: [name for name, sign in signs if sign == wanted] for wanted, phrase in words.items()}
+    named = {phrase: [name for name in signs if signs[name] == sign] for sign, phrase in words.items()}
     parts = [
         f"{phrase} {'every site' if len(names) == len(sites) else _listed(names)}"
         for phrase, names in named.items()
@@ -184,6 +173,5 @@ def _records(metrics: Metrics | None) -> int:
 
 
 def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:MOST_LISTED]) + (
-        f" and {len(names) - MOST_LISTED:,} more" if len(names) > MOST_LISTED else ""
-    )
+    more = f" and {len(names) - MOST_LISTED:,} more" if len(names) > MOST_LISTED else ""
+    return ", ".join(names[:MOST_LISTED]) + more
