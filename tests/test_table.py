@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rca_fab_bench import BenchError
-from rca_fab_bench.records import cells, delimited
+from rca_fab_bench.records import cells
 from rca_fab_bench.records.table import read_table
 
 COLUMNS = {"text": ("text", "description"), "label": "Root Cause", "site": ("site", "fab")}
@@ -251,7 +251,6 @@ def test_size_limits(tmp_path, read, monkeypatch):
     with pytest.raises(BenchError, match="past the limit of 2,000,000 records"):
         read_table(tmp_path / "long.parquet", {"a": "a"})
     monkeypatch.setattr(cells, "MAX_RECORDS", 2)
-    monkeypatch.setattr(delimited, "MAX_RECORDS", 2)
     with pytest.raises(BenchError, match="past the limit"):
         read(CLEAN)
 

@@ -16,6 +16,7 @@ from rca_fab_bench.errors import BenchError, import_extra
 from rca_fab_bench.features.cache import EmbeddingCache
 
 CHUNK = 2048  # texts encoded between writes to the cache, so that an interrupted run keeps its work
+_CHANGED = "The files in {} have changed. Leave out '@DIGEST' for the model that is there now."
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ def find_encoder(name: str, marker: str = "modules.json") -> Encoder:
     if folder.is_dir():
         encoder = Encoder(str(folder.resolve()), _digest(folder), local=True)
         if revision not in ("", encoder.revision):
-            raise BenchError(_changed(encoder.model))
+            raise BenchError(_CHANGED.format(encoder.model))
         return encoder
     if folder.is_absolute() or model.startswith("."):
         raise BenchError(f"There is no encoder folder at {model}.")
@@ -137,7 +138,7 @@ def _load(encoder: Encoder) -> Any:
 def loading(encoder: Encoder) -> Iterator[None]:
     """Refuse a folder that has changed, and give one message for any failure to load."""
     if encoder.local and _digest(Path(encoder.model)) != encoder.revision:
-        raise BenchError(_changed(encoder.model))
+        raise BenchError(_CHANGED.format(encoder.model))
     try:
         yield
     except Exception as error:  # a model's files can be wrong in any number of ways
@@ -147,10 +148,6 @@ def loading(encoder: Encoder) -> Iterator[None]:
 def well_formed(texts: Sequence[str]) -> list[str]:
     """Tokenizers refuse half of a surrogate pair, which a JSON export can hold."""
     return [text.encode(errors="replace").decode() for text in texts]
-
-
-def _changed(folder: str) -> str:
-    return f"The files in {folder} have changed. Leave out '@DIGEST' for the model that is there now."
 
 
 def _first_line(error: Exception) -> str:

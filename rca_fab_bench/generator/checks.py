@@ -40,7 +40,8 @@ def dataset_checks(folder: Path = PUBLISHED_FOLDER) -> dict[str, bool]:
         "no frame, opener or closer is in both banks": training.isdisjoint(disjoint)
         and seen_frames.isdisjoint(test_disjoint.frame_id),
         "the files match the manifest": all(
-            file_sha256(folder / path) == manifest["files"].get(path) for path in files
+            hashlib.sha256((folder / path).read_bytes()).hexdigest() == manifest["files"].get(path)
+            for path in files
         ),
         "the records match the manifest": all(
             config_sha256(splits) == manifest["configs"][config]["sha256"]
@@ -50,12 +51,6 @@ def dataset_checks(folder: Path = PUBLISHED_FOLDER) -> dict[str, bool]:
             draw_split(*names[path]).sha256 == split.sha256 for path, split in files.items()
         ),
     }
-
-
-def file_sha256(path: Path) -> str:
-    """The digest of a file's bytes."""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _distinct(columns: Iterable[list[str]]) -> bool:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
@@ -21,7 +21,6 @@ TEST_BANKS = {"test_id": "training", "test_template_disjoint": "disjoint"}
 TEST_SIZE = 480
 TEST_SEED = 42017
 SPLITS = (*CLIENT_ROWS, *TEST_BANKS)
-COLUMNS = ("id", "text", "label", "clean_label", "client_id", "frame_id")
 _TEST_SERIALS = len(TEST_BANKS) * TEST_SIZE  # the first serials are the test sets', so no client shares a tag
 
 
@@ -40,8 +39,7 @@ class Split:
     def sha256(self) -> str:
         """A digest of the columns in order: strings as UTF-8 lines, numbers as little-endian int64."""
         digest = hashlib.sha256()
-        for name in COLUMNS:
-            column = getattr(self, name)
+        for column in (getattr(self, each.name) for each in fields(self)):
             for start in range(0, len(column), 10_000):  # a large draw is never copied whole
                 block = column[start : start + 10_000]
                 digest.update(

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from rca_fab_bench.errors import BenchError
-from rca_fab_bench.records.cells import MAX_BYTES, MAX_RECORDS, Table, check_size, clean
+from rca_fab_bench.records.cells import MAX_BYTES, Table, check_size, clean
 from rca_fab_bench.records.columns import HEADER_ROWS, Wanted
 
 DELIMITERS = ",;\t|"
@@ -47,7 +47,6 @@ def _read_records(
 ) -> Table:
     positions = wanted.locate(header)
     cells: dict[str, list[str]] = {role: [] for role in positions}
-    fills = [(cells[role].append, position) for role, position in positions.items()]
     named = max(i for i, name in enumerate(header) if name) + 1
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     rows: list[int] = []
@@ -69,17 +68,12 @@ def _read_records(
                     "record all its cells, and remove lines that are not records."
                 )
             # TSV is often written unquoted, where two stray quotes would make one cell of whole records.
-            if (
-                end > start
-                and delimiter == "\t"
-                and "".join(row).count("\t") >= (width - 1) * (end - start) > 0
-            ):
+            if delimiter == "\t" and 0 < (width - 1) * (end - start) <= "".join(row).count("\t"):
                 raise _stray_quote(wanted.source, start)
             rows.append(start)
-            if len(rows) > MAX_RECORDS:
-                check_size(wanted.source, records=len(rows))
-            for fill, position in fills:
-                fill(clean(row[position]))
+            check_size(wanted.source, records=len(rows))
+            for role, position in positions.items():
+                cells[role].append(clean(row[position]))
     except csv.Error as error:
         raise _stray_quote(wanted.source, end + 1) from error
     return Table(wanted.source, {role: header[i] for role, i in positions.items()}, rows, cells)

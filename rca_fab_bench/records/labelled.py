@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import regex
@@ -24,11 +24,11 @@ _JOINERS = regex.compile(r"(?<=[\p{L}\p{M}] ?)(\p{Pd}+(?= ?\p{L})|\p{Pc}+)")
 
 
 def label_indices(
-    values: Iterable[object], label_names: Sequence[str], where: Table | str | Callable[[int], str]
+    values: Iterable[object], label_names: Sequence[str], where: Table | str
 ) -> NDArray[np.int64]:
     """The index in `label_names` of each value, which is a name or an index. A name comes first.
 
-    `where` places a refused value: the table that it came from, a function of its position, or a file's name.
+    `where` places a refused value: the table that it came from, or else the name of its source.
     """
     texts = list(map(as_text, values))
     exact = {name: index for index, name in enumerate(label_names)}
@@ -48,20 +48,14 @@ def label_indices(
         else:
             problem = f"{listing([text])} is not a label" if text else "the label is missing"
             by_index = "" if any(map(_INDEX.fullmatch, label_names)) else f", or 0 to {len(label_names) - 1}"
-            raise BenchError(
-                f"{_place(where, texts.index(text))}: {problem}. Use one of {listing(label_names)}{by_index}."
-            )
+            at = texts.index(text)
+            place = where.where(at) if isinstance(where, Table) else f"{where}, record {at + 1}"
+            raise BenchError(f"{place}: {problem}. Use one of {listing(label_names)}{by_index}.")
     return np.array([indices[text] for text in texts], np.int64)
 
 
 def _label_key(text: str) -> str:
     return as_text(float(text)) if _NUMBER.fullmatch(text) else name_key(_JOINERS.sub("", folded(text)))
-
-
-def _place(where: Table | str | Callable[[int], str], index: int) -> str:
-    if isinstance(where, Table):
-        return where.where(index)
-    return where(index) if callable(where) else f"{where}, record {index + 1}"
 
 
 def csv_bytes(rows: Iterable[Mapping[str, object] | Sequence[object]]) -> bytes:
@@ -80,10 +74,5 @@ def csv_bytes(rows: Iterable[Mapping[str, object] | Sequence[object]]) -> bytes:
 
 
 def _inert(cell: object) -> object:
-    if (
-        isinstance(cell, str)
-        and cell.lstrip().startswith(("=", "+", "-", "@"))
-        and not _NUMBER.fullmatch(cell)
-    ):
-        return "'" + cell
-    return cell
+    formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if formula and not _NUMBER.fullmatch(str(cell)) else cell

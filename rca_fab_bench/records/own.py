@@ -1,8 +1,9 @@
 """A user's own records, in a form that does not depend on row order, letter case or file format."""
 
+import functools
 import itertools
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -81,18 +82,14 @@ def read_records(
 ) -> Records:
     """The records of anything that `read_table` reads. A column that is not named must have an obvious name."""
     given = {"text": text, "label": label, "site": site, "date": date}
-    table = read_table(
-        source, OBVIOUS_COLUMNS | {role: str(name) for role, name in given.items() if name is not None}
-    )
+    named = {role: str(name) for role, name in given.items() if name is not None}
+    table = read_table(source, OBVIOUS_COLUMNS | named)
     if len(set(table.names.values())) < len(table.names):
         roles = ", ".join(f"{role} is {name!r}" for role, name in table.names.items())
         raise BenchError(f"{table.source}: each role needs a column of its own, but {roles}.")
-    keys = {
-        role: _each(name_key if role in ("label", "site") else folded, table[role])
-        for role in given
-        if role in table
-    }
-    bare_texts = _each(bare, keys["text"])
+    keyers = {"text": folded, "label": name_key, "site": name_key, "date": folded}
+    keys = {role: list(map(functools.cache(keyers[role]), table[role])) for role in given if role in table}
+    bare_texts = list(map(bare, keys["text"]))
     skipped = dict.fromkeys(keys, 0)
     kept = []
     for row, cells in enumerate(zip(*keys.values(), strict=True)):
@@ -109,9 +106,8 @@ def read_records(
             f"{table.source}: a comparison needs at least {FEWEST_TEXTS} different texts, and the column "
             f"{table.names['text']!r} has {len(distinct)} in complete rows (of {len(table):,} rows{lacking})."
         )
-    (label_names, labels, no_labels), (site_names, sites, no_sites) = (
-        _categories(table, role, keys[role], bare_texts, kept) for role in ("label", "site")
-    )
+    label_names, labels, no_labels = _categories(table, "label", keys["label"], bare_texts, kept)
+    site_names, sites, no_sites = _categories(table, "site", keys["site"], bare_texts, kept)
     triples = (sites * len(texts) + text_ids) * len(label_names) + labels
     _, firsts, record_of_row = np.unique(triples, return_index=True, return_inverse=True)
     if len(firsts) > MOST_RECORDS:
@@ -140,11 +136,6 @@ def read_records(
         skipped=skipped,
         emptied={"label": no_labels, "site": no_sites},
     )
-
-
-def _each(change: Callable[[str], str], cells: Sequence[str]) -> list[str]:
-    changed = {cell: change(cell) for cell in set(cells)}
-    return [changed[cell] for cell in cells]
 
 
 def _numbered(keys: Sequence[str]) -> tuple[list[str], Indices]:
@@ -195,14 +186,14 @@ def _categories(
         )
     # An incomplete row may be a stray piece of a text, so only what looks like the other names is quoted.
     most = min(max(words(names[key]) for key in used), MOST_WORDS)
+    unused = sorted(names.keys() - set(used))
     names |= {
         key: "(a long name)"
-        for key in names.keys() - set(used)
+        for key in unused
         if words(names[key]) > most or letters(names[key]) > LONGEST_NAME
     }
     names |= _stand_ins(texts, cells, used, sentences)
-    emptied = [names[key] for key in sorted(names.keys() - set(used))]
-    return tuple(names[key] for key in used), indices, emptied
+    return tuple(names[key] for key in used), indices, [names[key] for key in unused]
 
 
 def _stand_ins(texts: list[str], cells: list[str], used: list[str], sentences: set[str]) -> dict[str, str]:

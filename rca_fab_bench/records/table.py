@@ -1,4 +1,4 @@
-"""The one reader of tabular input. Each format's library is imported only when that format is read."""
+"""The one reader of tabular input. Arrow and pandas are imported only for their own formats."""
 
 import os
 from collections.abc import Collection, Mapping
@@ -9,8 +9,7 @@ from rca_fab_bench.records import typed
 from rca_fab_bench.records.cells import Table, check_size
 from rca_fab_bench.records.columns import Wanted
 from rca_fab_bench.records.delimited import read_delimited
-
-__all__ = ["Table", "read_table"]
+from rca_fab_bench.records.workbook import read_workbook
 
 
 def read_table(
@@ -34,15 +33,9 @@ def read_table(
     )
 
 
-def _read_workbook(path: Path, wanted: Wanted) -> Table:
-    from rca_fab_bench.records.workbook import read_workbook
-
-    return read_workbook(path, wanted)
-
-
 _READERS = {
     **dict.fromkeys([".csv", ".tsv", ".txt"], read_delimited),
-    **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], _read_workbook),
+    **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], read_workbook),
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], typed.read_json_lines),
     **dict.fromkeys([".parquet", ".pq"], typed.read_parquet),
 }

@@ -36,7 +36,7 @@ def read_json_lines(path: Path, wanted: Wanted) -> Table:
             rows.append(number)
             check_size(wanted.source, records=len(rows))
     header = list(keys)
-    return _table(wanted, header, rows, lambda i: [record.get(header[i]) for record in records])
+    return typed_table(wanted, header, rows, lambda i: [record.get(header[i]) for record in records])
 
 
 def read_parquet(path: Path, wanted: Wanted) -> Table:
@@ -57,7 +57,7 @@ def read_parquet(path: Path, wanted: Wanted) -> Table:
                 names = feature.get("names") if isinstance(feature, dict) else None
                 return _arrow_values(file.read([header[i]])[0], names)
 
-            return _table(wanted, header, range(1, metadata.num_rows + 1), column)
+            return typed_table(wanted, header, range(1, metadata.num_rows + 1), column)
     except pa.ArrowException as error:
         raise BenchError(f"{wanted.source} cannot be read as Parquet: {error}") from error
 
@@ -71,7 +71,7 @@ def read_dataset(dataset: Any, wanted: Wanted) -> Table:
         values = dataset.with_format("arrow", columns=[header[i]])[:][0]
         return _arrow_values(values, getattr(dataset.features[header[i]], "names", None))
 
-    return _table(wanted, header, range(1, len(dataset) + 1), column)
+    return typed_table(wanted, header, range(1, len(dataset) + 1), column)
 
 
 def read_data_frame(frame: Any, wanted: Wanted) -> Table:
@@ -87,7 +87,7 @@ def read_data_frame(frame: Any, wanted: Wanted) -> Table:
             values = values.astype(str).astype(float)
         return values.astype(object).where(values.notna(), None).tolist()
 
-    return _table(wanted, list(frame.columns), range(1, len(frame) + 1), column)
+    return typed_table(wanted, list(frame.columns), range(1, len(frame) + 1), column)
 
 
 def _arrow_values(values: Any, class_names: Sequence[str] | None) -> list[object]:
@@ -105,9 +105,10 @@ def _arrow_values(values: Any, class_names: Sequence[str] | None) -> list[object
     return values.to_pylist()
 
 
-def _table(
+def typed_table(
     wanted: Wanted, header: Sequence[object], rows: Sequence[int], column: Callable[[int], list[object]]
 ) -> Table:
+    """The wanted columns as text. `column` gives the values at a position of the header."""
     names = [as_text(name) for name in header]
     positions = wanted.locate(names)
     cells = {}

@@ -8,6 +8,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 from rca_fab_bench.errors import BenchError
 from rca_fab_bench.records.cells import Table, as_text, check_size
 from rca_fab_bench.records.columns import HEADER_ROWS, Wanted, listing
+from rca_fab_bench.records.typed import typed_table
 
 
 def read_workbook(path: Path, wanted: Wanted) -> Table:
@@ -48,18 +49,12 @@ def read_workbook(path: Path, wanted: Wanted) -> Table:
 
 
 def _read_sheet(sheet: CalamineSheet, top: int, header: list[str], wanted: Wanted, merges: bool) -> Table:
-    positions = wanted.locate(header)
     check_size(wanted.source, records=sheet.height - 1)
     grid = sheet.to_python(skip_empty_area=False)
     kept = [i for i in range(top + 1, len(grid)) if any(map(as_text, grid[i])) and grid[i] != grid[top]]
     # A cell merged down several records shows its value beside each, but stores it in the first alone.
     for (first, column), (last, _) in sheet.merged_cell_ranges if merges else ():
-        if top < first < len(grid) and column in positions.values():
+        if top < first < len(grid) and column < len(header):
             for row in grid[first + 1 : last + 1]:
                 row[column] = grid[first][column]
-    return Table(
-        wanted.source,
-        {role: header[column] for role, column in positions.items()},
-        [i + 1 for i in kept],
-        {role: [as_text(grid[i][column]) for i in kept] for role, column in positions.items()},
-    )
+    return typed_table(wanted, header, [i + 1 for i in kept], lambda column: [grid[i][column] for i in kept])
