@@ -81,7 +81,7 @@ class OwnCode:
         if isinstance(value, type):
             if sending and value not in self.classes:
                 self.classes.append(value)
-            return _class_recipe(value, self.classes.index(value) if sending else None)
+            return _class_recipe(value, self.classes.index(value) if sending else _NUMBERS.get(value))
         namespace = vars(value) if isinstance(value, ModuleType) else value.__globals__
         name = namespace.get("__name__", "")
         if isinstance(value, FunctionType) and not self.includes(name):  # made by a library's decorator, say

@@ -28,7 +28,7 @@ def batched(function: Function) -> Function:
 
 @dataclass(slots=True)
 class Usage:
-    """What a client function did with its view, for the ledger."""
+    """The most that any party's client function did with its view in one call, for the ledger."""
 
     read_text: bool = False
     shuffles: int = 0
@@ -126,6 +126,7 @@ class Client(Holder):
 
     # A runtime's own way to carry out `local_sgd`.
     sgd: ClassVar[Callable[..., Any] | None] = None
+    _shuffled = 0
 
     @property
     def index(self) -> int | Tensor:
@@ -155,7 +156,8 @@ class Client(Holder):
 
     def shuffles(self, epochs: int) -> Tensor:
         """A fresh order of the records for each epoch [epochs, records]. Each counts as one pass over the data."""
-        self._usage.shuffles += epochs
+        self._shuffled += epochs
+        self._usage.shuffles = max(self._usage.shuffles, self._shuffled)
         return self._draw(randomness.permutation, epochs, self.n_records)
 
     def batches(self, size: int = 32, epochs: int = 1) -> Iterator[tuple[Tensor, Tensor]]:
