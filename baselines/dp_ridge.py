@@ -20,12 +20,12 @@ LARGEST_STEP = 4.0  # Longer steps overshoot, however little noise there is.
 @batched
 def features_and_label(record: Record) -> tuple[Tensor, Tensor]:
     """The label is halved to leave more of the norm to the features, which have many more coordinates."""
-    return record.x[:-1], record.one_hot / 2
+    return record.x.to_dense()[:-1], record.one_hot / 2
 
 
 @batched
 def residual(record: Record, slopes: Tensor, shares: Tensor, centre: Tensor) -> Outer:
-    x = normalize(record.x[:-1] - centre, dim=0)
+    x = normalize(record.x.to_dense()[:-1] - centre, dim=0)
     return Outer(record.one_hot - shares - slopes @ x, x)
 
 

@@ -12,7 +12,7 @@ MOST_FEATURES = 8192
 
 def moments(client: Client) -> tuple[Tensor, Tensor]:
     """The upper triangle of the mean of x xᵀ, and the mean of y xᵀ [classes, features]."""
-    x = client.x
+    x = client.x.to_dense()
     # Hashed n-grams are wide and nearly all zeros. Skipping those is five times as fast.
     sparse = client.n_features > 256 and x.count_nonzero() < x.numel() / 10
     gram = (x.to_sparse() if sparse else x).T @ x

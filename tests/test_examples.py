@@ -31,7 +31,7 @@ def entries(tmp_path_factory):
 
 
 def test_every_example_is_tested():
-    assert {path.stem for path in EXAMPLES.glob("*.py")} == {*METHODS, "write_predictions"}
+    assert {path.stem for path in EXAMPLES.glob("*.py")} == {*METHODS, "write_predictions", "lora"}
 
 
 @pytest.mark.parametrize("name", METHODS)

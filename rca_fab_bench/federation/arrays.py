@@ -1,6 +1,6 @@
 """The kinds of array that may cross: tensors of any type and layout, NumPy's and SciPy's, and `Outer`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,10 @@ def is_array(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return value.dtype.kind in "biuf"
     return isinstance(value, Tensor | Outer) or sparse.issparse(value)
+
+
+def is_plain_tensor(array: Any) -> bool:
+    return isinstance(array, Tensor) and array.layout == torch.strided and not array.is_quantized
 
 
 def is_sparse(array: Any) -> bool:
@@ -47,29 +51,32 @@ def as_scipy(matrix: Tensor) -> Any:
 def like(tensor: Tensor, sent: Any) -> Any:
     """The inverse of `as_tensor`, for the mean of arrays such as `sent`."""
     if isinstance(sent, Tensor) and sent.is_quantized:
-        return torch.quantize_per_tensor_dynamic(tensor, sent.dtype, False)
-    if isinstance(sent, Tensor | Outer):
-        return tensor.to_sparse(layout=sent.layout) if tensor.is_sparse else tensor  # type: ignore[union-attr]
-    return type(sent)(as_scipy(tensor)) if tensor.is_sparse else tensor.cpu().numpy()
+        return _quantized(tensor, sent)
+    if not isinstance(sent, Tensor | Outer):
+        return type(sent)(as_scipy(tensor)) if tensor.is_sparse else tensor.cpu().numpy()
+    if not tensor.is_sparse or isinstance(sent, Outer):
+        return tensor
+    blocks = sent.values().shape[1:3] if sent.layout in (torch.sparse_bsr, torch.sparse_bsc) else None
+    return tensor.to_sparse(layout=sent.layout, blocksize=blocks)
 
 
 def copy(array: Any) -> Any:
     if not isinstance(array, Tensor):
         return array.copy()
     array = array.detach()
-    if array.numel() < LAZY_NUMBERS or array.layout != torch.strided or array.is_quantized:
+    if array.numel() < LAZY_NUMBERS or not is_plain_tensor(array):
         return array.clone()
     # Memory that NumPy owns or can see would change behind torch's back, and a slice would pin its whole base.
     memory = array.untyped_storage()
-    return (
-        torch._lazy_clone(array) if memory.resizable() and memory.nbytes() == array.nbytes else array.clone()
-    )
+    owned = memory.resizable() and memory.nbytes() == array.nbytes
+    return torch._lazy_clone(array) if owned else array.clone()
 
 
 def size(array: Any) -> int:
-    """In bytes. An `Outer` counts as the matrix that it stands for."""
+    """In bytes. An `Outer` counts as the matrix that it stands for, with a column for each cell of `right`."""
     if isinstance(array, Outer):
-        return len(array.left) * len(array.right) * array.left.element_size()
+        column, right = len(array.left) * array.left.element_size(), array.right
+        return as_tensor(right)._nnz() * (column + 8) if right.is_sparse else len(right) * column
     return sum(piece.nbytes for piece in _pieces(array))
 
 
@@ -85,7 +92,7 @@ def digest(array: Any) -> int:
 
 def row_picker(x: Any) -> Callable[[Tensor], Any]:
     """A function from row numbers to those rows of `x`: a tensor, or a tuple or dict of them."""
-    if isinstance(x, dict):
+    if isinstance(x, Mapping):
         return lambda rows: {name: column[rows] for name, column in x.items()}
     if isinstance(x, tuple | list):
         return lambda rows: tuple(column[rows] for column in x)
@@ -93,6 +100,18 @@ def row_picker(x: Any) -> Callable[[Tensor], Any]:
         return lambda rows: x.index_select(0, rows)
     matrix = as_scipy(as_tensor(x))  # torch would search all of its cells for each batch
     return lambda rows: as_tensor(matrix[rows.cpu().numpy()]).to(x.device)
+
+
+def _quantized(tensor: Tensor, sent: Tensor) -> Tensor:
+    """With scales of its own: those of `sent` might not span it, and may be private."""
+    limits = torch.iinfo(sent.dtype)
+    zero = (limits.min + limits.max + 1) // 2
+    steps = tensor.abs().clamp(min=1e-20) / min(limits.max - zero, 2**23)
+    if sent.qscheme() == torch.per_tensor_affine:
+        return torch.quantize_per_tensor(tensor, steps.max().item(), zero, sent.dtype)
+    axis = sent.q_per_channel_axis()
+    scales = steps.movedim(axis, 0)[..., None].flatten(1).amax(1)
+    return torch.quantize_per_channel(tensor, scales, torch.full(scales.shape, zero), axis, sent.dtype)
 
 
 def _pieces(array: Any) -> list[Any]:

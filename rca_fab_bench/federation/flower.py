@@ -133,8 +133,9 @@ def _message_rounds(strategy: Any, exchange: Exchange, model: Any, count: int, r
         for client, (arrays, size, metrics) in zip(clients, trained, strict=True):
             # A MetricRecord holds only numbers.
             texts = {k: metrics.pop(k) for k in list(metrics) if isinstance(metrics[k], str | bytes)}
-            notes = {"metrics": MetricRecord({"num-examples": size, **metrics}), "texts": ConfigRecord(texts)}
-            replies.append(Message(RecordDict({key: record(arrays), **notes}), reply_to=by_client[client]))
+            numbers = MetricRecord({"num-examples": size, **metrics})
+            reply = RecordDict({key: record(arrays), "metrics": numbers, "texts": ConfigRecord(texts)})
+            replies.append(Message(reply, reply_to=by_client[client]))
         current = strategy.aggregate_train(number, replies)[0] or current
     return [current[name].numpy() for name in names]
 

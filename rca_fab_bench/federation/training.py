@@ -41,10 +41,8 @@ def local_sgd(
     parameter names to tensors. `x` [records, ...] replaces the client's features. For a module it may be a tuple
     or a dict of such tensors, which become its arguments.
     """
-    epochs, batch_size = (
-        whole_number("epochs", epochs, 1, 10**6),
-        whole_number("batch_size", batch_size, 1, 10**18),
-    )
+    epochs = whole_number("epochs", epochs, 1, 10**6)
+    batch_size = whole_number("batch_size", batch_size, 1, 10**18)
     x = client.x if x is None else x
     for column in x.values() if isinstance(x, Mapping) else x if isinstance(x, tuple | list) else [x]:
         if len(column) != client.n_records:

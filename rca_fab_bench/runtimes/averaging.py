@@ -18,6 +18,7 @@ from rca_fab_bench.privacy.release import Release, standard_normals
 # Private messages wait until they are this many or have this many bytes, and are then clipped together.
 MOST_WAITING = 1_000
 MOST_WAITING_BYTES = 4_000_000
+_WIDE = (torch.float64, torch.int64, torch.int32)  # float32 would round these
 
 
 class Mean:
@@ -110,10 +111,8 @@ class Mean:
 
     def _clip_waiting(self) -> None:
         if self.release and any(self._waiting.values()):
-            places, stacked = (
-                list(self._waiting),
-                list(map(_stacked, zip(*self._waiting.values(), strict=True))),
-            )
+            places = list(self._waiting)
+            stacked = list(map(_stacked, zip(*self._waiting.values(), strict=True)))
             device = (stacked[0].left if isinstance(stacked[0], Outer) else stacked[0]).device
             weights, clip = torch.from_numpy(self.weights[places]).to(device), torch.tensor(self.release.clip)
             sums, clipped = clipped_sum(stacked, weights, clip, self.release.gaussian.nonnegative)
@@ -126,7 +125,7 @@ def numbers(sent: Sequence[Any]) -> list[Any]:
 
     def floats(array: Any, wide: bool = True) -> Tensor:
         tensor = arrays.as_tensor(array)
-        return tensor.to(torch.float64 if wide and tensor.element_size() == 8 else torch.float32)
+        return tensor.double() if wide and tensor.dtype in _WIDE else tensor.float()
 
     return [
         Outer(*(floats(f, False) for f in each)) if isinstance(each, Outer) else floats(each) for each in sent

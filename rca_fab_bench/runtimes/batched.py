@@ -19,6 +19,7 @@ from torch import Tensor
 
 from rca_fab_bench import randomness
 from rca_fab_bench.federation import pooling
+from rca_fab_bench.federation.arrays import is_plain_tensor
 from rca_fab_bench.federation.blame import blaming
 from rca_fab_bench.federation.hardware import LARGE
 from rca_fab_bench.federation.parcels import Parcel
@@ -55,7 +56,7 @@ def takes(run: Run, call: Call) -> bool:
         and not call.muted
         and getattr(call.function, "batched", False)
         and isinstance(run.roster.x, np.ndarray)
-        and all(isinstance(each, Tensor) and each.layout == torch.strided for each in call.parcel.arrays)
+        and all(map(is_plain_tensor, call.parcel.arrays))
         and sum(map(Tensor.numel, call.parcel.arrays)) < LARGE
     )
 

@@ -34,7 +34,7 @@ class Inbox:
         self._sites = call.sites
         self._bytes_up = 0
         self._known = run.public.union(digest for digest, _ in call.parcel.lasting)
-        # Of a sparse record-level message: the cells that each site's sum has, by the array's position.
+        # Of a sparse private message: the cells that each site's sum has, by the array's position.
         self._cells: dict[tuple[int, int], set[Hashable]] = {}
         self.mean = self._open_mean() if call.kind == "mean" else None
         self.outputs: list[Any] = [] if self.mean else [None] * len(self.units)
@@ -72,6 +72,8 @@ class Inbox:
         roster = self.roster
         if self.call.per_record:
             return self._note_cells(int(roster.starts.searchsorted(unit, "right")) - 1, message)
+        if self.call.release and self.call.release.gaussian.noise_at == "client":
+            self._note_cells(unit, message)
         rows = roster.rows(unit)
         self.holds_records = self.holds_records or pooling.quotes(message, roster.texts[rows])
         if not (self.holds_records or self.call.noised):
@@ -153,7 +155,7 @@ class Inbox:
             for received in (run.received.setdefault(each, set()) for each in sites):
                 down += sum(size for digest, size in lasting if digest not in received)
                 received.update(digest for digest, _ in lasting)
-        if call.per_record:
+        if call.per_record or self._cells:
             up = self._bytes_of_sums()
         # An adaptive clip goes down, and its count comes up.
         extra = len(sites) * arrays.NUMBER_BYTES if call.release and call.release.count_share else 0

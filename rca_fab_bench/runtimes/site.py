@@ -21,11 +21,10 @@ def answer(
     x, y = facts.tensor(roster.x[rows].copy()), torch.tensor(roster.y[rows], device=facts.device)
     view: Holder
     if call.per_record:
-        view = Record(facts, keys, 0, unit, x[0], y[0], roster.texts[rows], None, usage)
+        row = x[0].coalesce() if x.is_sparse else x[0]
+        view = Record(facts, keys, 0, unit, row, y[0], roster.texts[rows], None, usage)
     else:
-        index = (
-            torch.tensor(unit) if getattr(call.function, "batched", False) else unit
-        )  # as it is in a batch
+        index = torch.tensor(unit) if getattr(call.function, "batched", False) else unit  # as in a batch
         view = Client(facts, keys, 0, index, x, y, roster.texts[rows], state, usage)
     seed_global_generators(int(keys[0]))
     return invoke(call, view)
