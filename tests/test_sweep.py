@@ -186,10 +186,9 @@ def test_a_killed_sweep_keeps_its_finished_cells_and_leaves_no_process(folder, b
 
 
 def test_a_worker_with_other_code_stores_nothing(folder, monkeypatch):
-    digests = iter(["here", "there"])
-    monkeypatch.setattr(training, "package_digest", lambda: next(digests))
+    monkeypatch.setattr("rca_fab_bench.harness.workers.package_digest", lambda: "another copy")
     with pytest.raises(rfb.BenchError, match="differs"):
-        sweep("constant.py")
+        rfb.sweep("constant.py", clients=[2, 3], workers=2)
     assert not list(folder.glob("sweep/cells/*"))
 
 

@@ -101,9 +101,9 @@ def test_workers_end_with_a_killed_parent_even_where_getppid_never_changes(tmp_p
     assert parent.communicate(timeout=60)[0] == b""  # The pipe closes when the last worker has ended.
 
 
-def test_a_worker_of_another_version_refuses_the_job(monkeypatch):
-    monkeypatch.setattr(workers, "__version__", "0.0.1")
-    with pytest.raises(BenchError, match=r"the job comes from 0\.0\.1"):
+def test_a_worker_of_another_copy_refuses_the_job(monkeypatch):
+    monkeypatch.setattr(workers, "package_digest", lambda: "another copy")
+    with pytest.raises(BenchError, match="differs from the one that sent"):
         pids([0, 0], workers=2)
 
 

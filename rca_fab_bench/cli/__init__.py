@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from rca_fab_bench import __version__
 from rca_fab_bench.errors import BenchError
 
+_NO_MEMORY = "allocate memory|(out of|enough) memory"  # Torch has no error of its own for the main memory.
+
 COMMANDS = {
     "reproduce": "run the paper's study: runs, tables, figures, leaderboard",
     "run": "score a method",
@@ -29,10 +31,8 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     argv = sys.argv[1:] if argv is None else list(argv)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(
-            stream, io.TextIOWrapper
-        ):  # A pipe may default to an encoding without ε, as on Windows.
+    for stream in (sys.stdout, sys.stderr):  # A pipe may default to an encoding without ε, as on Windows.
+        if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     parser = argparse.ArgumentParser(
         prog="rca-fab-bench", description="Federated and private learning on fab root-cause reports."
@@ -52,18 +52,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (BenchError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 1
+        message = str(error)
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and not re.search(
-            "allocate memory|(out of|enough) memory", str(error)
-        ):
-            raise  # Torch has no error of its own for the main memory.
-        print(
-            "error: Out of memory. Use fewer records, clients or seeds, or narrower features.",
-            file=sys.stderr,
-        )
-        return 1
+        if isinstance(error, RuntimeError) and not re.search(_NO_MEMORY, str(error)):
+            raise
+        message = "Out of memory. Use fewer records, clients or seeds, or narrower features."
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return 130
+    print(f"error: {message}", file=sys.stderr)
+    return 1

@@ -6,12 +6,7 @@ from rca_fab_bench.cli import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--out",
-        required=True,
-        metavar="DIR",
-        help="the folder for the published configs, or for a fresh draw",
-    )
+    parser.add_argument("--out", required=True, metavar="DIR", help="for the published configs, or a draw")
     options.add_draw(parser)
 
 

@@ -4,11 +4,7 @@ import argparse
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--leaderboard",
-        metavar="DIR",
-        help="the leaderboard folder (default: ./leaderboard or, without one, the published entries)",
-    )
+    parser.add_argument("--leaderboard", metavar="DIR", help="(default: ./leaderboard, or the published one)")
     parser.add_argument("--json", action="store_true", help="print the entries as JSON instead of tables")
 
 

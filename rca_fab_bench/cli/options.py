@@ -1,17 +1,35 @@
-"""Arguments that several commands share."""
+"""Arguments that several commands share, and their way to a verb."""
 
 import argparse
 import contextlib
+import inspect
 import json
-from typing import Any
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from rca_fab_bench.errors import BenchError
+
+Outcome = TypeVar("Outcome")
 
 METHOD_HELP = "a built-in name, file.py[:Name] or module:Name"
 FEATURES_HELP = (
     "vocabulary, hashed[:WIDTH], sparse[:WIDTH], minilm, mpnet, encoder:HUB_ID, encoder:FOLDER or "
     "tokens[:MODEL][:LENGTH] (default: %(default)s)"
 )
+
+
+def call(
+    verb: Callable[..., Outcome], args: argparse.Namespace, prints: bool = False, **more: Any
+) -> Outcome:
+    """Call `verb` with each argument that was given and has the name of one of its parameters, and with `more`.
+
+    A method's own printing is progress, so all goes to standard error unless the verb `prints` the output.
+    """
+    names = inspect.signature(verb).parameters
+    given = {name: value for name, value in vars(args).items() if name in names and value is not None}
+    with contextlib.redirect_stdout(sys.stdout if prints else sys.stderr):
+        return verb(**given | more)
 
 
 def add_config(parser: argparse.ArgumentParser) -> None:
@@ -21,49 +39,37 @@ def add_config(parser: argparse.ArgumentParser) -> None:
 
 
 def add_draw(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--alpha", type=float, metavar="A", help="draw a fresh partition with this concentration"
-    )
+    parser.add_argument("--alpha", type=float, metavar="A", help="the concentration of a fresh draw")
     parser.add_argument("--clients", type=int, metavar="K", help="the number of fabs in a fresh draw")
     parser.add_argument("--data-seed", type=int, metavar="S", help="the seed of a fresh draw")
 
 
 def add_training(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--set", action="append", default=[], metavar="KEY=VALUE", help="a parameter of the method"
-    )
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a method parameter")
     parser.add_argument("--features", default="vocabulary", metavar="NAME", help=FEATURES_HELP)
     add_seeds(parser)
-    parser.add_argument("--draws", type=int, default=0, metavar="N", help="also rerun on N fresh partitions")
+    parser.add_argument("--draws", type=int, metavar="N", help="also rerun on N fresh partitions")
 
 
 def add_seeds(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--seeds", type=int, default=5, metavar="N", help="training seeds (default: %(default)s)"
-    )
+    parser.add_argument("--seeds", type=int, metavar="N", help="training seeds (default: 5)")
 
 
 def add_budget(parser: argparse.ArgumentParser, required: bool) -> None:
     given = parser.add_mutually_exclusive_group(required=required)
-    given.add_argument(
-        "--noise-multiplier", type=float, metavar="S", help="noise over sensitivity, the paper's σ"
-    )
+    given.add_argument("--noise-multiplier", type=float, metavar="S", help="σ: noise over sensitivity")
     given.add_argument("--epsilon", type=float, metavar="E", help="the exact ε not to exceed")
-    parser.add_argument("--rounds", type=int, default=12, metavar="T", help="releases (default: %(default)s)")
-    parser.add_argument("--delta", type=float, default=1e-5, metavar="D", help="(default: %(default)s)")
+    parser.add_argument("--rounds", type=int, metavar="T", help="releases (default: 12)")
+    parser.add_argument("--delta", type=float, metavar="D", help="(default: 1e-5)")
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--device", default="auto", help="the torch device (default: a GPU, if any, for large models)"
-    )
+    parser.add_argument("--device", help="the torch device (default: a GPU, if any, for large models)")
 
 
 def add_workers(parser: argparse.ArgumentParser) -> None:
     where = parser.add_mutually_exclusive_group()
-    where.add_argument(
-        "--workers", type=int, metavar="N", help="local processes (default: one a core, if the work is long)"
-    )
+    where.add_argument("--workers", type=int, metavar="N", help="processes (default: one a core, if it pays)")
     where.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster, as tcp://HOST:8786")
 
 

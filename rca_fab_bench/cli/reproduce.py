@@ -14,7 +14,6 @@ def main(args: argparse.Namespace) -> int:
     from rca_fab_bench.reports.study.tables import summary
 
     study = rca_fab_bench.reproduce(args.out, draws=args.draws)
-    print(
-        f"{summary(study)}\nThe tables with their intervals, the figures and the leaderboard are in {args.out}"
-    )
+    print(summary(study))
+    print(f"The tables with their intervals, the figures and the leaderboard are in {args.out}")
     return 0 if all(study.checks.values()) else 1

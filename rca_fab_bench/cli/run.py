@@ -1,8 +1,6 @@
 """`rca-fab-bench run`."""
 
 import argparse
-import contextlib
-import sys
 
 import rca_fab_bench
 from rca_fab_bench.cli import options
@@ -13,21 +11,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_config(parser)
     options.add_draw(parser)
     options.add_training(parser)
-    parser.add_argument(
-        "--test", action="append", default=[], metavar="FILE", help="also score on these records"
-    )
-    parser.add_argument(
-        "--max-epsilon",
-        type=float,
-        metavar="E",
-        help="refuse a method that would spend more privacy than this",
-    )
-    parser.add_argument(
-        "--runtime",
-        choices=["batched", "loop"],
-        default="batched",
-        help="loop ignores @batched (default: batched)",
-    )
+    parser.add_argument("--test", dest="tests", action="append", metavar="FILE", help="also score on these")
+    parser.add_argument("--max-epsilon", type=float, metavar="E", help="refuse a method that spends more")
+    parser.add_argument("--runtime", choices=["batched", "loop"], help="loop ignores @batched")
     options.add_device(parser)
     options.add_json(parser)
 
@@ -35,20 +21,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> None:
     from rca_fab_bench.reports.terminal import describe
 
-    with contextlib.redirect_stdout(sys.stderr):  # A method's own printing is progress, not output.
-        result = rca_fab_bench.run(
-            args.method,
-            args.config,
-            params=options.params(args.set),
-            features=args.features,
-            alpha=args.alpha,
-            clients=args.clients,
-            data_seed=args.data_seed,
-            seeds=args.seeds,
-            draws=args.draws,
-            tests=args.test,
-            device=args.device,
-            max_epsilon=args.max_epsilon,
-            runtime=args.runtime,
-        )
+    result = options.call(rca_fab_bench.run, args, params=options.params(args.set))
     print(result.to_json() if args.json else describe(result))

@@ -11,8 +11,8 @@ from rca_fab_bench.cli import options
 
 _AXES = {
     "config": ("NAME,...", "tasks by name, in place of --alpha, --clients and --data-seed"),
-    "alpha": ("A,...", "Dirichlet concentrations (default: 1)"),
-    "clients": ("K,...", "roster sizes (default: 6)"),
+    "alpha": ("A,...", "Dirichlet concentrations"),
+    "clients": ("K,...", "roster sizes"),
     "data_seed": ("S,...", "seeds of the data (default: the published one)"),
     "epsilon": ("E,...", "target ε, for the methods that take one"),
     "features": ("NAME,...", options.FEATURES_HELP % {"default": "vocabulary"}),
@@ -23,19 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("methods", nargs="+", metavar="METHOD", help=options.METHOD_HELP)
     for axis, (metavar, text) in _AXES.items():
         parser.add_argument(f"--{axis.replace('_', '-')}", action="append", metavar=metavar, help=text)
-    parser.add_argument("--draws", type=int, default=0, metavar="N", help="the same as data seeds 1 to N")
-    parser.add_argument(
-        "--set", action="append", default=[], metavar="KEY=V1,V2", help="values for the methods that take KEY"
-    )
+    parser.add_argument("--draws", type=int, metavar="N", help="the same as data seeds 1 to N")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=V1,V2", help="a method parameter")
     options.add_seeds(parser)
     options.add_device(parser)
-    parser.add_argument(
-        "--out",
-        type=Path,
-        default="sweep",
-        metavar="DIR",
-        help="for the cells, table and plot (default: sweep)",
-    )
+    parser.add_argument("--out", type=Path, default="sweep", metavar="DIR", help="(default: %(default)s)")
     options.add_workers(parser)
     options.add_json(parser)
 
@@ -44,21 +36,9 @@ def main(args: argparse.Namespace) -> None:
     from rca_fab_bench.reports.sweep.table import records, summary
     from rca_fab_bench.verbs.sweep import PLOT_FILE, TABLE_FILE, sweep
 
-    axes: dict[str, Any] = {
-        axis: _values(",".join(given)) for axis in _AXES if (given := getattr(args, axis))
-    }
-    with contextlib.redirect_stdout(sys.stderr):  # A method's own printing is progress, not output.
-        frame = sweep(
-            args.methods,
-            **axes,
-            draws=args.draws,
-            params={key: _values(text) for key, text in options.settings(args.set).items()},
-            seeds=args.seeds,
-            device=args.device,
-            out=args.out,
-            workers=args.workers,
-            scheduler=args.scheduler,
-        )
+    axes: Any = {axis: _values(",".join(given)) for axis in _AXES if (given := getattr(args, axis))}
+    params = {key: _values(text) for key, text in options.settings(args.set).items()}
+    frame = options.call(sweep, args, params=params, **axes)
     print(json.dumps(records(frame), indent=1) if args.json else summary(frame))
     print(f"Wrote {args.out / TABLE_FILE} and {args.out / PLOT_FILE}", file=sys.stderr)
 

@@ -11,20 +11,15 @@ from rca_fab_bench.cli import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--leaderboard", default="leaderboard", metavar="DIR", help="its folder (default: ./%(default)s)"
-    )
-    parser.add_argument("--name", action="append", default=[], help="verify only the entries of this name")
+    parser.add_argument("--leaderboard", metavar="DIR", help="its folder (default: ./leaderboard)")
+    parser.add_argument("--name", dest="names", action="append", metavar="NAME", help="verify only these")
     parser.add_argument("--skip-downloads", action="store_true", help="skip entries that need an encoder")
-    parser.add_argument(
-        "--tolerance", type=float, metavar="T", help="how far a retrained score may differ (default: 0.005)"
-    )
+    parser.add_argument("--tolerance", type=float, metavar="T", help="of a retrained score (default: 0.005)")
     options.add_workers(parser)
     options.add_json(parser)
 
 
 def main(args: argparse.Namespace) -> int:
-    from rca_fab_bench.harness.entries.discrepancies import TOLERANCE
     from rca_fab_bench.reports.text_table import printable
     from rca_fab_bench.verbs.verify import Verdict
 
@@ -35,15 +30,7 @@ def main(args: argparse.Namespace) -> int:
         details = [f"{'':8}{line}" for problem in verdict.problems for line in problem.splitlines()]
         print(*map(printable, [heading, *details]), sep="\n", file=output, flush=True)
 
-    found = rca_fab_bench.verify(
-        args.leaderboard,
-        names=args.name,
-        skip_downloads=args.skip_downloads,
-        tolerance=TOLERANCE if args.tolerance is None else args.tolerance,
-        workers=args.workers,
-        scheduler=args.scheduler,
-        progress=show,
-    )
+    found = options.call(rca_fab_bench.verify, args, progress=show)
     counts = Counter(verdict.status for verdict in found.verdicts)
     print(f"{counts['ok']} ok, {counts['failed']} failed, {counts['skipped']} skipped", file=output)
     if args.json:

@@ -16,8 +16,8 @@ from typing import Any, TypeVar
 
 import cloudpickle
 
-from rca_fab_bench import __version__
 from rca_fab_bench.errors import BenchError, import_extra, whole_number
+from rca_fab_bench.harness.code_digest import package_digest
 
 Job = TypeVar("Job")
 Outcome = TypeVar("Outcome")
@@ -54,9 +54,8 @@ def completed(
     if scheduler is not None:
         return _on_cluster(function, waiting, scheduler)
     if workers is None:
-        return _here_until_long(
-            function, waiting, int(DEFAULT_GIGABYTES / (PROCESS_GIGABYTES + job_gigabytes)) - 1
-        )
+        most = int(DEFAULT_GIGABYTES / (PROCESS_GIGABYTES + job_gigabytes)) - 1
+        return _here_until_long(function, waiting, most)
     if min(workers, len(waiting)) > 1:
         return _in_processes(_packed(function, waiting), int(workers))
     return ((position, function(job)) for position, job in waiting.items())
@@ -98,7 +97,7 @@ def _in_processes(waiting: dict[int, bytes], workers: int) -> Iterator[tuple[int
     while waiting:
         pool = _pool(min(workers, len(waiting)))
         try:
-            futures = {pool.submit(_carry_out, job, __version__): place for place, job in waiting.items()}
+            futures = {pool.submit(_carry_out, job): place for place, job in waiting.items()}
             for future in concurrent.futures.as_completed(futures):
                 position, outcome = futures.pop(future), future.result()
                 del waiting[position]
@@ -149,13 +148,13 @@ def _on_cluster(
     if not waiting:
         return
     distributed = import_extra("distributed", "dask")
-    version, caller = __version__, uuid.uuid4().hex
+    caller = uuid.uuid4().hex
 
     # A nested function travels by value, so the scheduler does not need this package.
     def rca_fab_bench_job(job: bytes) -> bytes:
         from rca_fab_bench.harness.workers import _beside_dask
 
-        return _beside_dask(job, version, caller)
+        return _beside_dask(job, caller)
 
     jobs = _packed(function, waiting)
     try:
@@ -182,7 +181,7 @@ def _on_cluster(
             yield positions[future.key], pickle.loads(outcome)
 
 
-def _beside_dask(job: bytes, version: str, caller: str) -> bytes:
+def _beside_dask(job: bytes, caller: str) -> bytes:
     """Carry out a job in a child of this Dask worker, whose own threads draw from the generators that a run seeds."""
     import loky
 
@@ -190,7 +189,7 @@ def _beside_dask(job: bytes, version: str, caller: str) -> bytes:
     for _ in range(MOST_DEATHS):
         child = _child(caller, threading.get_ident())
         try:
-            return child.submit(_carry_out, job, version).result()
+            return child.submit(_carry_out, job).result()
         except loky.BrokenProcessPool:
             _child.cache_clear()
     raise BenchError(_DIED)
@@ -205,13 +204,16 @@ def _child(caller: str, thread: int) -> Any:
 def _packed(function: Callable[[Job], Any], waiting: dict[int, Job]) -> dict[int, bytes]:
     """Jobs as bytes. One that then fails to load is an error in that job, and not a broken worker."""
     try:
-        return {position: cloudpickle.dumps((function, job)) for position, job in waiting.items()}
+        return {
+            position: cloudpickle.dumps((package_digest(), function, job))
+            for position, job in waiting.items()
+        }
     except (pickle.PicklingError, TypeError) as error:
         raise BenchError(f"The work cannot be sent to another process ({error}). Use one worker.") from error
 
 
-def _carry_out(packed: bytes, version: str) -> bytes:
-    if version != __version__:
-        raise BenchError(f"A worker has rca_fab_bench {__version__}, but the job comes from {version}.")
-    function, job = pickle.loads(packed)
+def _carry_out(packed: bytes) -> bytes:
+    package, function, job = pickle.loads(packed)
+    if package != package_digest():
+        raise BenchError("A worker's copy of rca_fab_bench differs from the one that sent the job.")
     return cloudpickle.dumps(function(job))

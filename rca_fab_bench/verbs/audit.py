@@ -4,6 +4,7 @@ Two rosters differ in one unit, the canary. The more surely a server can tell fr
 ran on, the larger μ must be. Nothing of the mechanism is repeated here: the attack is an ordinary method.
 """
 
+import dataclasses
 import math
 from typing import Any
 
@@ -21,11 +22,11 @@ from rca_fab_bench.federation.server import Federation
 from rca_fab_bench.federation.views import Holder, batched
 from rca_fab_bench.harness.trials import MOST_RUNS
 from rca_fab_bench.privacy.accounting import DELTA, Gaussian, NoiseSite, Unit, gaussian_epsilon, gaussian_mu
+from rca_fab_bench.reports.text_table import text_table
 from rca_fab_bench.runtimes.run import Run
 from rca_fab_bench.runtimes.scheduler import execute
 from rca_fab_bench.verbs.plan_privacy import plan_privacy
 
-ASSUMPTION = "an unsampled Gaussian mechanism"
 CONFIDENCE = 0.95
 # A correct mechanism is tight, so a 95% bound may pass its ε by chance. An excess must recur on fresh runs.
 CONFIRMATIONS = 3
@@ -58,7 +59,24 @@ class Audit(msgspec.Struct, kw_only=True, frozen=True):
     seed: int
     confidence: float = CONFIDENCE
     false_alarm_rate: float = round((1 - CONFIDENCE) ** CONFIRMATIONS, 12)
-    assumes: str = ASSUMPTION
+    assumes: str = "an unsampled Gaussian mechanism"
+
+    def summary(self) -> str:
+        """The claim beside its bound, as text."""
+        kind = f"{'non-negative ' if self.nonnegative else ''}{self.unit}-level"
+        rows = [
+            ["", "computed", f"{self.confidence:.0%} lower bound"],
+            [f"ε at δ = {self.delta:g}", f"{self.epsilon:.4g}", f"{self.epsilon_lower_bound:.4g}"],
+            ["μ", f"{self.mu:.4g}", f"{self.mu_lower_bound:.4g}"],
+        ]
+        text = (
+            f"{self.runs:,} runs of {self.rounds} {kind} releases, σ = {self.noise_multiplier:.4g}, "
+            f"noise added at the {self.noise_at}\n\n{text_table(rows, '<>')}\n\nThe bound assumes {self.assumes}."
+        )
+        if self.passed:
+            return f"{text}\nPassed: the attack found no more leakage than is claimed."
+        rate = f"A correct one fails at most 1 audit in {1 / self.false_alarm_rate:,.0f}."
+        return f"{text}\nFAILED: the mechanism leaks more than is claimed. {rate}"
 
 
 def audit(
@@ -136,14 +154,7 @@ def _scores(release: Gaussian, rounds: int, sign: int, seeds: range) -> tuple[ND
     # The canary's fab weighs most. An untrusted server sees each fab's message alone, as if no other had weight.
     weights = [0.0 if release.noise_at == "client" else 1.0] * len(_SIZES)
     weights[_CANARY_CLIENT] = 2.0
-    params = {
-        "rounds": rounds,
-        "noise_multiplier": release.noise_multiplier,
-        "unit": release.unit,
-        "nonnegative": release.nonnegative,
-        "noise_at": release.noise_at,
-        "client_weights": weights,
-    }
+    params = {"rounds": rounds, "client_weights": weights, **dataclasses.asdict(release)}
     scores = []
     for start in range(0, len(seeds), MOST_RUNS):
         batch = [Run(_attack, params, roster, seed) for seed in seeds[start : start + MOST_RUNS]]

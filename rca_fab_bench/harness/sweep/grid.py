@@ -3,18 +3,16 @@
 import hashlib
 import itertools
 import math
-import numbers
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from rca_fab_bench.errors import BenchError, whole_number
+from rca_fab_bench.errors import BenchError, real_number, whole_number
 from rca_fab_bench.features.registry import Featurizer, featurizer
 from rca_fab_bench.federation.own_code import OwnCode
 from rca_fab_bench.federation.parcels import fingerprint
+from rca_fab_bench.harness.code_digest import package_digest
 from rca_fab_bench.harness.methods import Method, MethodLike, find_method
-from rca_fab_bench.harness.sweep.code_digest import package_digest
 from rca_fab_bench.harness.trials import MOST_SEEDS
 from rca_fab_bench.tasks.registry import find_config
 
@@ -89,9 +87,9 @@ def grid(
 
 def _values(name: str, axis: Any) -> list[Any]:
     single = isinstance(axis, str | Mapping) or callable(axis) or getattr(axis, "shape", None) == ()
-    values = (
-        [axis] if single or not isinstance(axis, Iterable) else list(itertools.islice(axis, MOST_CELLS + 1))
-    )
+    if single or not isinstance(axis, Iterable):
+        return [axis]
+    values = list(itertools.islice(axis, MOST_CELLS + 1))
     if not values:
         raise BenchError(f"The sweep has no values for {name}.")
     return values
@@ -103,11 +101,7 @@ def _settings(methods: list[Method], params: Mapping[str, Any], epsilon: Any) ->
             raise BenchError("epsilon is given twice: as an axis of its own and as a parameter.")
         params = {"epsilon": _values("epsilon", epsilon), **params}
         for value in params["epsilon"]:
-            if (
-                isinstance(value, bool)
-                or not isinstance(value, numbers.Real)
-                or not 0 < float(value) < math.inf
-            ):
+            if isinstance(value, bool) or not 0 < real_number("epsilon", value) < math.inf:
                 raise BenchError(f"epsilon must be a finite number above 0, not {value!r}.")
     for name in params:
         if not any(method.accepts(name) for method in methods):
@@ -120,11 +114,7 @@ def _settings(methods: list[Method], params: Mapping[str, Any], epsilon: Any) ->
 
 def _labels(methods: list[Method]) -> list[str]:
     """Each method's name, numbered where different methods share one."""
-    distinct = list(dict.fromkeys((m.name, m.spec, m.files or id(m.function)) for m in methods))
-    counts = Counter(name for name, *_ in distinct)
-    return [
-        f"{m.name} #{distinct.index((m.name, m.spec, m.files or id(m.function))) + 1}"
-        if counts[m.name] > 1
-        else m.name
-        for m in methods
-    ]
+    identities = [(method.name, method.spec, method.files or id(method.function)) for method in methods]
+    numbers = {each: number for number, each in enumerate(dict.fromkeys(identities), 1)}
+    names = [name for name, *_ in numbers]
+    return [f"{each[0]} #{numbers[each]}" if names.count(each[0]) > 1 else each[0] for each in identities]

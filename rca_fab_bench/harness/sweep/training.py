@@ -1,12 +1,12 @@
 """Training a grid's cells in batches, and keeping each result so that no finished cell is trained twice."""
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 
-from rca_fab_bench.errors import BenchError, MethodError, require_memory
+from rca_fab_bench.errors import MethodError, require_memory
 from rca_fab_bench.files import OutputFolder
 from rca_fab_bench.harness.evaluation import evaluate
-from rca_fab_bench.harness.sweep.code_digest import package_digest
 from rca_fab_bench.harness.sweep.grid import Cell
 from rca_fab_bench.harness.trials import MOST_RUNS, Experiment
 from rca_fab_bench.harness.workers import PROCESS_GIGABYTES, completed
@@ -45,17 +45,14 @@ def train_cells(
     """Train cells and store each in `folder` as it finishes. One whose method fails does not stop the others."""
     folder.check([f"{cell.key}.json" for cell in cells])
     sizes = {config: find_config(config).sizes for config in {cell.config for cell in cells}}
-    rosters = {config: len(each) for config, each in sizes.items()}
-    jobs, train = list(_jobs(cells, rosters)), functools.partial(_train, package_digest())
-    if (
-        jobs and scheduler is None
-    ):  # The largest rosters are trained last, so their own refusal would come late.
+    jobs = list(_jobs(cells, {config: len(each) for config, each in sizes.items()}))
+    if jobs and scheduler is None:  # or the refusal would come late, with the largest rosters
         widths = {(cell.config, cell.featurizer.width) for cell in cells if not cell.featurizer.sparse}
         size = max((4 * sum(sizes[config]) * width for config, width in widths), default=0)
         size += min(workers or 1, len(jobs)) * int(PROCESS_GIGABYTES * 1e9)
         require_memory(size, "This sweep", "Use fewer clients, narrower features or fewer workers.")
     gigabytes = max(map(sum, sizes.values()), default=0) * GIGABYTES_A_RECORD
-    finished = completed(train, jobs, workers=workers, scheduler=scheduler, job_gigabytes=gigabytes)
+    finished = completed(_train, jobs, workers=workers, scheduler=scheduler, job_gigabytes=gigabytes)
     try:
         for position, outcomes in finished:
             done = list(zip(jobs[position], outcomes, strict=True))
@@ -70,37 +67,26 @@ def _jobs(cells: Sequence[Cell], rosters: dict[str, int]) -> Iterator[list[Cell]
     """Cells of one method that share their data, or small draws. The smallest rosters come first."""
     most_runs = min(MOST_RUNS, max(FEWEST_JOB_RUNS, sum(cell.seeds for cell in cells) // 16))
 
-    def kind(cell: Cell) -> tuple[int, str, str]:
-        return rosters[cell.config], cell.featurizer.name, cell.label
+    # Draws of one size are dealt into blocks, each of which is all the data that a job may hold.
+    places = {config: place for place, config in enumerate(sorted(rosters, key=lambda c: (rosters[c], c)))}
 
-    def order(cell: Cell) -> tuple[int, str, str, str, str]:
-        clients, features, label = kind(cell)
-        return clients, features, cell.config if 2 * clients > MOST_JOB_CLIENTS else "", label, cell.config
+    def kind(cell: Cell) -> tuple[int, str, int, str]:
+        clients = rosters[cell.config]
+        block = places[cell.config] // max(1, MOST_JOB_CLIENTS // clients)
+        return clients, cell.featurizer.name, block, cell.label
 
-    job: list[Cell] = []
-    for cell in sorted(cells, key=order):
-        clients, runs = rosters[cell.config], (len(job) + 1) * cell.seeds
-        configs = {cell.config, *(other.config for other in job)}
-        too_large = runs > most_runs or runs * clients > MOST_JOB_CLIENT_RUNS
-        too_much_data = len(configs) > max(1, MOST_JOB_CLIENTS // clients)
-        if job and (kind(cell) != kind(job[0]) or too_large or too_much_data):
-            yield job
-            job = []
-        job.append(cell)
-    if job:
-        yield job
+    for (clients, *_), group in itertools.groupby(sorted(cells, key=kind), kind):
+        alike = sorted(group, key=lambda cell: cell.config)
+        size = max(1, min(most_runs, MOST_JOB_CLIENT_RUNS // clients) // alike[0].seeds)
+        yield from (alike[start : start + size] for start in range(0, len(alike), size))
 
 
-def _train(package: str, cells: list[Cell]) -> list[Result | MethodError]:
-    if package != package_digest():
-        raise BenchError("A worker's copy of rca_fab_bench differs from the one that started the sweep.")
+def _train(cells: list[Cell]) -> list[Result | MethodError]:
     tasks = {config: _load_task(config) for config in dict.fromkeys(cell.config for cell in cells)}
-    return _outcomes(
-        [
-            Experiment(c.method, tasks[c.config], c.params, c.featurizer, range(c.seeds), c.device)
-            for c in cells
-        ]
-    )
+    runs = [
+        Experiment(c.method, tasks[c.config], c.params, c.featurizer, range(c.seeds), c.device) for c in cells
+    ]
+    return _outcomes(runs)
 
 
 def _outcomes(experiments: list[Experiment]) -> list[Result | MethodError]:
