@@ -10,11 +10,8 @@ from typing import Any
 
 from rca_fab_bench.errors import MethodError
 
-# The files of the published dataset or of an export, and the copies that `datasets` keeps of them.
-DATA_FILES = re.compile(
-    r"data[/\\](alpha[^/\\]*[/\\](train|validation)|test_id|test_template_disjoint)\.parquet$"
-    r"|rca_fab_bench[/\\]alpha[^/\\]*[/\\]"
-)
+# Patterns of the paths that hold a task's records. Each task adds its own.
+DATA_FILES: list[str] = []
 
 _running = threading.local()
 
@@ -28,6 +25,10 @@ def running_a_method() -> Iterator[None]:
         yield
     finally:
         _running.method = outer
+
+
+def is_data_file(path: str) -> bool:
+    return any(re.search(pattern, path) for pattern in DATA_FILES)
 
 
 def in_a_method() -> bool:
@@ -45,7 +46,7 @@ def refuse_in_a_method() -> None:
 @functools.cache
 def _watch_files() -> None:
     def watch(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and DATA_FILES.search(str(arguments[0])):
+        if event == "open" and is_data_file(str(arguments[0])):
             refuse_in_a_method()
 
     sys.addaudithook(watch)

@@ -1,6 +1,7 @@
 """The package's layers import downward only."""
 
 import ast
+import re
 from pathlib import Path
 
 import pytest
@@ -40,6 +41,19 @@ def test_no_part_imports_from_above(part):
     parts = imported_parts(ROOT / part if part == "loading_script" else ROOT / "rca_fab_bench" / part)
     assert parts
     assert {name for name in parts if HEIGHT[name] > HEIGHT[part]} == set()
+
+
+def test_only_the_papers_task_and_study_name_its_configs_and_test_sets():
+    package = ROOT / "rca_fab_bench"
+    allowed = ("generator/", "tasks/paper.py", "harness/study.py", "reports/study/")
+    naming = {
+        path.relative_to(package).as_posix()
+        for path in package.rglob("*.*")
+        if path.suffix in (".py", ".html", ".js")
+        and re.search(r"(?i)\balpha\d|\btest_id\b|template.disjoint", path.read_text("utf-8"))
+    }
+    assert "tasks/paper.py" in naming
+    assert {name for name in naming if not name.startswith(allowed)} == set()
 
 
 def test_the_baselines_use_the_public_names_alone():

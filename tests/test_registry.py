@@ -10,6 +10,7 @@ import pytest
 
 import rca_fab_bench as rfb
 from rca_fab_bench.cli import main
+from rca_fab_bench.generator import parquet
 from rca_fab_bench.tasks import registry
 from rca_fab_bench.tasks.config import About, Config
 from rca_fab_bench.tasks.task import Task, TestSet
@@ -112,3 +113,10 @@ def test_what_a_task_cannot_do_is_refused(command, message, capsys):
 def test_a_task_must_have_the_test_sets_that_it_declares():
     with pytest.raises(rfb.BenchError, match="must have the test sets held_out, with"):
         _ = Config("depots", depots, {"held_out": TESTS["held_out"]}).task
+
+
+def test_a_method_cannot_open_the_files_that_a_task_has_named():
+    path = str(parquet.PUBLISHED_FOLDER / parquet.split_path("alpha1", "test_id"))
+    Path("peeks.py").write_text(f"def peeks(fed):\n    open({path[:-3]!r} + {path[-3:]!r}).close()\n")
+    with pytest.raises(rfb.MethodError, match="reads no split"):
+        rfb.run("peeks.py", "depots", seeds=1)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import json
 import platform
 import shlex
@@ -27,12 +28,18 @@ from rca_fab_bench.harness.trials import (
     train,
     with_random_labels,
 )
-from rca_fab_bench.results.model import MAX_NAME_LENGTH, CurvePoint, DatasetId, Privacy, Result
+from rca_fab_bench.results.model import MAX_NAME_LENGTH, CurvePoint, DatasetId, Privacy, Result, Spread
 from rca_fab_bench.results.scoring import SCORER_VERSION, score, spread
 from rca_fab_bench.tasks.registry import load_task, redrawn
 from rca_fab_bench.tasks.task import Task
 
 _SYMBOLS = {"noise_multiplier": "σ", "epsilon": "ε"}
+_VERSIONS = {
+    "rca_fab_bench": rca_fab_bench.__version__,
+    "python": platform.python_version(),
+    "torch": str(torch.__version__),
+    "numpy": np.__version__,
+}
 
 
 def evaluate(
@@ -47,23 +54,19 @@ def evaluate(
     """
     draws = draws or [0] * len(experiments)
     results = list(map(_summary, experiments, train(experiments) if trials is None else trials, draws))
-    private = [index for index, result in enumerate(results) if result.privacy]
-    blind = [
-        dataclasses.replace(_rerun(experiments[index]), disguise=with_random_labels) for index in private
+    blind = {
+        index: _rerun(experiments[index], disguise=with_random_labels)
+        for index, result in enumerate(results)
+        if result.privacy
+    }
+    random_labels = _mean_accuracies(blind)
+    limited = [
+        _rerun(e, r.privacy.limit if r.privacy else None) for e, r in zip(experiments, results, strict=True)
     ]
-    for index, experiment, found in zip(private, blind, train(blind), strict=True):
-        results[index] = msgspec.structs.replace(
-            results[index], random_labels=_mean_accuracies(experiment.task, found)
-        )
-    for count in set(draws) - {0}:
-        chosen = [index for index, each in enumerate(draws) if each == count]
-        limited = [_rerun(experiments[index], results[index].privacy) for index in chosen]
-        for index, scores in zip(chosen, _redraw(limited, count), strict=True):
-            spreads = {
-                test: spread(range(1, count + 1), [draw[test] for draw in scores]) for test in scores[0]
-            }
-            results[index] = msgspec.structs.replace(results[index], draws=spreads)
-    return results
+    return [
+        msgspec.structs.replace(results[index], random_labels=random_labels.get(index), draws=spreads or None)
+        for index, spreads in enumerate(_redraw(limited, draws))
+    ]
 
 
 def check_draws(task: Task, draws: int) -> int:
@@ -119,7 +122,7 @@ def _summary(experiment: Experiment, trials: Sequence[Trial], draws: int) -> Res
         passes=max(ledger.passes for ledger in ledgers),
         curve=list(map(_mean_point, zip(*(trial.curve for trial in trials), strict=False))),
         scorer_version=SCORER_VERSION,
-        versions=_versions(),
+        versions=_VERSIONS,
         command=_command(experiment, draws, privacy),
         diagnostics=({"clipped_fraction": statistics.fmean(clipped)} if clipped else {})
         | featurized(experiment).losses,
@@ -136,37 +139,42 @@ def _mean_point(points: Sequence[CurvePoint]) -> CurvePoint:
     )
 
 
-def _mean_accuracies(task: Task, trials: Sequence[Trial]) -> dict[str, float]:
-    each = [accuracies(task, trial.predictions) for trial in trials]
-    return {test: statistics.fmean(found[test] for found in each) for test in task.tests}
+def _mean_accuracies(experiments: dict[Any, Experiment]) -> dict[Any, dict[str, float]]:
+    """Train them together, and give each one's mean accuracy by test set, under its key."""
+    means = {}
+    for (key, experiment), trials in zip(experiments.items(), train([*experiments.values()]), strict=True):
+        each = [accuracies(experiment.task, trial.predictions) for trial in trials]
+        means[key] = {test: statistics.fmean(found[test] for found in each) for test in each[0]}
+    return means
 
 
-def _rerun(experiment: Experiment, privacy: Privacy | None = None) -> Experiment:
-    return dataclasses.replace(experiment, keep=(), tap=None, max_epsilon=privacy.limit if privacy else None)
+def _rerun(experiment: Experiment, limit: float | None = None, **changes: Any) -> Experiment:
+    return dataclasses.replace(experiment, keep=(), tap=None, max_epsilon=limit, **changes)
 
 
-def _redraw(experiments: Sequence[Experiment], draws: int) -> list[list[dict[str, float]]]:
-    """Each experiment's accuracies on partitions like its own, drawn with data seeds 1 to `draws`.
+def _redraw(experiments: Sequence[Experiment], draws: Sequence[int]) -> list[dict[str, Spread]]:
+    """Each experiment's accuracies on its number of `draws`: partitions like its own, with data seeds from 1.
 
     Each draw has training seeds of its own. With shared noise the draws would agree more than they should.
     """
-    originals = dict.fromkeys(experiment.task for experiment in experiments)
     # A few draws at a time: enough to batch well, without holding every draw's features.
-    step = max(1, MOST_CLIENTS // 100 // sum(len(task.sizes) for task in originals))
-    scores: list[list[dict[str, float]]] = [[] for _ in experiments]
-    for start in range(0, draws, step):
-        tasks = [
-            {task: _redrawn(task, draw + 1) for task in originals}
-            for draw in range(draws)[start : start + step]
-        ]
-        fresh = [
-            dataclasses.replace(e, task=drawn[e.task], seeds=[seed + draw * len(e.seeds) for seed in e.seeds])
-            for draw, drawn in enumerate(tasks, start)
-            for e in experiments
-        ]
-        for position, (experiment, trials) in enumerate(zip(fresh, train(fresh), strict=True)):
-            scores[position % len(experiments)].append(_mean_accuracies(experiment.task, trials))
-    return scores
+    sites = sum(len(task.sizes) for task in {each.task for each in experiments})
+    step = max(1, MOST_CLIENTS // 100 // max(1, sites))
+    scores: dict[tuple[int, int], dict[str, float]] = {}
+    for start in range(0, max(draws, default=0), step):
+        fresh, drawn = {}, functools.cache(_redrawn)
+        for draw, (index, each) in itertools.product(range(start, start + step), enumerate(experiments)):
+            if draw < draws[index]:
+                seeds = [seed + draw * len(each.seeds) for seed in each.seeds]
+                fresh[index, draw] = dataclasses.replace(each, task=drawn(each.task, draw + 1), seeds=seeds)
+        scores |= _mean_accuracies(fresh)
+    return [
+        {
+            test: spread(range(1, count + 1), [scores[index, draw][test] for draw in range(count)])
+            for test in scores.get((index, 0), ())
+        }
+        for index, count in enumerate(draws)
+    ]
 
 
 def _redrawn(task: Task, seed: int) -> Task:
@@ -208,13 +216,3 @@ def _setting(value: Any) -> str:
 
 def _short(value: Any) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value)
-
-
-@functools.cache
-def _versions() -> dict[str, str]:
-    return {
-        "rca_fab_bench": rca_fab_bench.__version__,
-        "python": platform.python_version(),
-        "torch": str(torch.__version__),
-        "numpy": np.__version__,
-    }

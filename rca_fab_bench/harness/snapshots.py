@@ -12,7 +12,7 @@ from rca_fab_bench.federation.own_code import OwnCode
 from rca_fab_bench.federation.parcels import pack
 from rca_fab_bench.federation.roster import Roster
 from rca_fab_bench.generator.splits import Split
-from rca_fab_bench.guard import DATA_FILES
+from rca_fab_bench.guard import is_data_file
 from rca_fab_bench.harness.methods import Method
 from rca_fab_bench.tasks.task import Task, TestSet
 
@@ -72,7 +72,7 @@ class Snapshot:
         loaded = any(
             each in (Task, TestSet, Split)
             if inspect.isclass(each)
-            else isinstance(each, str) and DATA_FILES.search(each)
+            else isinstance(each, str) and is_data_file(each)
             for each in parcel.shared()
         )
         if loaded or (

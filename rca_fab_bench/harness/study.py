@@ -1,6 +1,5 @@
 """The paper's study: its 13 configurations, and the checks of its section 2.6."""
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ from rca_fab_bench.harness.trials import MOST_SEEDS, Experiment, Trial, prepare,
 from rca_fab_bench.results.model import Result
 from rca_fab_bench.tasks.paper import as_test_set, load_split
 from rca_fab_bench.tasks.registry import load_task
-from rca_fab_bench.tasks.task import Task, TestSet
+from rca_fab_bench.tasks.task import Task
 
 VALIDATION = "validation"
 NOISE_MULTIPLIERS = (0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0, 5.0)
@@ -52,28 +51,16 @@ def run_study(draws: int = 0) -> Study:
     """Train and score the 65 runs, and rerun them on `draws` fresh partitions."""
     experiments, draws = study_experiments(), whole_number("draws", draws, 0, MOST_SEEDS)
     tasks = {task: _with_validation(task) for task in {experiment.task for experiment in experiments}}
-    trials = train([replace(experiment, task=tasks[experiment.task]) for experiment in experiments])
-    results = [
-        msgspec.structs.replace(result, name=name)
-        for result, (name, *_) in zip(
-            evaluate(experiments, trials, [draws] * len(trials)), CONFIGURATIONS, strict=True
-        )
-    ]
-    return Study(experiments, trials, results, {**dataset_checks(), **run_checks(results, trials)})
-
-
-def validation_accuracy(result: Result, trial: Trial) -> float:
-    """A run's accuracy on all clients' validation records: a diagnostic that selects nothing (section 2.3)."""
-    return float((trial.predictions[VALIDATION] == _validation(result.dataset.config).labels).mean())
+    trained = [replace(experiment, task=tasks[experiment.task]) for experiment in experiments]
+    trials = train(trained)
+    found = zip(evaluate(experiments, trials, [draws] * len(trials)), CONFIGURATIONS, strict=True)
+    results = [msgspec.structs.replace(result, name=name) for result, (name, *_) in found]
+    return Study(trained, trials, results, {**dataset_checks(), **run_checks(results, trials)})
 
 
 def _with_validation(task: Task) -> Task:
-    return replace(task, tests={**task.tests, VALIDATION: _validation(task.config)})
-
-
-@functools.cache
-def _validation(config: str) -> TestSet:
-    return as_test_set(load_split(config, VALIDATION))
+    """All clients' validation records give a diagnostic that selects nothing (section 2.3)."""
+    return replace(task, tests={**task.tests, VALIDATION: as_test_set(load_split(task.config, VALIDATION))})
 
 
 def run_checks(results: Sequence[Result], trials: Sequence[Sequence[Trial]]) -> dict[str, bool]:

@@ -63,18 +63,14 @@ def _row(result: Result) -> dict[str, Any]:
     row = {column: getattr(result, column, None) for column in _COLUMNS}
     data = result.dataset
     row.update(config=data.config, dataset_version=data.version, dataset_sha256=data.sha256)
-    row.update(
-        curve=msgspec.to_builtins(result.curve), helpers=list(result.source.helpers if result.source else ())
-    )
-    row["classes"] = len(result.ranked.recall)
+    row.update(curve=msgspec.to_builtins(result.curve), classes=len(result.ranked.recall))
+    row["helpers"] = list(result.source.helpers if result.source else ())
     if privacy := result.privacy:
         row.update(epsilon=privacy.epsilon, epsilon_rdp=privacy.epsilon_rdp, delta=privacy.delta)
         row.update(privacy_unit=privacy.unit, trusted_server=privacy.trusted_server)
     for test, scores in result.scores.items():
-        for column, estimate in (
-            (f"{test}_accuracy", scores.accuracy),
-            (f"{test}_macro_f1", scores.macro_f1),
-        ):
+        for metric in ("accuracy", "macro_f1"):
+            column, estimate = f"{test}_{metric}", getattr(scores, metric)
             row[column] = estimate.mean
             for kind, interval in (("seeds", estimate.ci95), ("sampling", estimate.sampling_ci95)):
                 row[f"{column}_{kind}_low"], row[f"{column}_{kind}_high"] = interval or (None, None)

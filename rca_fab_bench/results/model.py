@@ -182,11 +182,8 @@ class Result(Struct, kw_only=True, frozen=True, dict=True):
     def tests(self) -> Mapping[str, About]:
         """The task's own test sets. Where the registry does not say, those that were scored, under their names."""
         known = tests_of(self.dataset.config)
-        return (
-            known
-            if known and known.keys() <= self.scores.keys()
-            else {name: About(name) for name in self.scores}
-        )
+        complete = known and known.keys() <= self.scores.keys()
+        return known if complete else {name: About(name) for name in self.scores}
 
     @property
     def ranked(self) -> Scores:

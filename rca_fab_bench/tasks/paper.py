@@ -8,16 +8,18 @@ from rca_fab_bench.errors import BenchError
 from rca_fab_bench.generator.configs import CONFIGS, DEFAULT_CONFIG, VERSION, config_name, draw_parameters
 from rca_fab_bench.generator.sources import LABELS
 from rca_fab_bench.generator.splits import CLIENT_ROWS, SPLITS, TEST_BANKS, Split, config_sha256, draw_clients
-from rca_fab_bench.guard import refuse_in_a_method
+from rca_fab_bench.guard import DATA_FILES, refuse_in_a_method
 from rca_fab_bench.tasks.config import About, Config
 from rca_fab_bench.tasks.task import Task, TestSet
 
 __all__ = ["CONFIGS", "DEFAULT_CONFIG", "LABELS", "load_split"]
 
+# The files of the published dataset or of an export, and the copies that `datasets` keeps of them.
+DATA_FILES.append(r"data[/\\](alpha[^/\\]*[/\\](train|validation)|test_id|test_template_disjoint)\.parquet$")
+DATA_FILES.append(r"rca_fab_bench[/\\]alpha[^/\\]*[/\\]")
+
 TESTS = {
-    "test_id": About(
-        "In-distribution", "It shares its sentence frames with the training records.", "In-dist."
-    ),
+    "test_id": About("In-distribution", "It has the training records' sentence frames.", "In-dist."),
     "test_template_disjoint": About("Template-disjoint", "It has sentence frames of its own.", "Disjoint"),
 }
 
@@ -45,11 +47,6 @@ def partition(config: str | None = None, **draw: Any) -> Partition:
 
 def is_draw(config: str) -> bool:
     return bool(re.match(r"alpha\d", config))
-
-
-def redrawn(config: str, seed: int) -> str:
-    alpha, clients, _ = draw_parameters(config)
-    return config_name(alpha=alpha, clients=clients, seed=seed)
 
 
 def load_split(config: str, split: str) -> Split:

@@ -10,6 +10,7 @@ from rca_fab_bench.tasks.task import Task
 
 CONFIGS: dict[str, Config] = {config.name: config for config in [*paper.PUBLISHED]}
 DEFAULT = paper.DEFAULT_CONFIG
+can_redraw = paper.is_draw
 
 
 def load_task(
@@ -39,15 +40,12 @@ def find_config(config: str | None = None, **draw: float | None) -> Config:
     return CONFIGS.get(found.name, found)
 
 
-def can_redraw(config: str) -> bool:
-    return paper.is_draw(config)
-
-
 def redrawn(config: str, seed: int) -> str:
     """The name of another partition like that of `config`."""
     if not can_redraw(config):
         raise BenchError(f"The sites of {config} are fixed, so it cannot be redrawn. Leave out --draws.")
-    return paper.redrawn(config, seed)
+    axes = find_config(config).axes
+    return find_config(alpha=axes["alpha"], clients=axes["clients"], seed=seed).name
 
 
 def tests_of(config: str) -> Mapping[str, About]:

@@ -10,8 +10,8 @@ import msgspec
 import rca_fab_bench
 from rca_fab_bench.errors import BenchError
 from rca_fab_bench.harness.entries.sources import built_in_additions
-from rca_fab_bench.harness.study import CONFIGURATIONS, Study, run_study, validation_accuracy
-from rca_fab_bench.harness.trials import Trial
+from rca_fab_bench.harness.study import CONFIGURATIONS, VALIDATION, Study, run_study
+from rca_fab_bench.harness.trials import Trial, accuracies
 from rca_fab_bench.reports.figures import png
 from rca_fab_bench.reports.study.figures import privacy_figure, skew_figure
 from rca_fab_bench.reports.study.tables import markdown
@@ -22,6 +22,7 @@ from rca_fab_bench.verbs.leaderboard import board_with_page
 FIGURES = {"figure1.png": privacy_figure, "figure2.png": skew_figure}
 REPORTS = ("tables.md", "checks.json", *FIGURES)
 MANIFEST = "manifest.json"
+_RUN_FIELDS = ("name", "method", "params", "dataset", "track", "privacy")
 RUNS = [
     f"runs/{'-'.join([method, *(f'sigma{value:g}' for value in params.values()), config])}-seed{seed}.json"
     for _, method, config, params in CONFIGURATIONS
@@ -41,9 +42,9 @@ def reproduce(out: str | os.PathLike[str] = "reproduction", *, draws: int = 0) -
 
     print("[2/3] making tables and figures", file=sys.stderr)
     runs = [
-        _run_file(result, position, trial)
-        for result, trials in zip(study.results, study.trials, strict=True)
-        for position, trial in enumerate(trials)
+        _run_file(result, trial, accuracies(experiment.task, trial.predictions)[VALIDATION])
+        for experiment, result, trials in zip(study.experiments, study.results, study.trials, strict=True)
+        for trial in trials
     ]
     files = {"tables.md": markdown(study).encode(), "checks.json": _json(study.checks)}
     files |= {name: png(draw(study)) for name, draw in FIGURES.items()} | dict(zip(RUNS, runs, strict=True))
@@ -77,22 +78,16 @@ def _check(board: Board) -> None:
             )
 
 
-def _run_file(result: Result, position: int, trial: Trial) -> bytes:
+def _run_file(result: Result, trial: Trial, validation: float) -> bytes:
     run = {
         "schema_version": 1,
-        **{
-            field: getattr(result, field)
-            for field in ("name", "method", "params", "dataset", "track", "privacy")
-        },
+        **{name: getattr(result, name) for name in _RUN_FIELDS},
         "seed": trial.seed,
         "scores": {
-            test: {
-                "accuracy": scores.accuracy.per_seed[position],
-                "macro_f1": scores.macro_f1.per_seed[position],
-            }
+            test: {name: getattr(scores, name).per_seed[trial.seed] for name in ("accuracy", "macro_f1")}
             for test, scores in result.scores.items()
         },
-        "validation_accuracy": validation_accuracy(result, trial),
+        "validation_accuracy": validation,
         "communication_bytes": trial.ledger.bytes,
         "ledger": [dataclasses.replace(each, sites=tuple(each.sites)) for each in trial.ledger.exchanges],
     }

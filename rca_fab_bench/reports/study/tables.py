@@ -1,30 +1,24 @@
 """The paper's Tables 1 to 3 and its byte counts, with our figures beside its own."""
 
-import functools
 import tomllib
 from importlib import resources
 from typing import Any
 
 from rca_fab_bench.harness.study import Study
 from rca_fab_bench.reports.text_table import text_table
-from rca_fab_bench.reports.wording import epsilon
+from rca_fab_bench.reports.wording import epsilon, percent
 from rca_fab_bench.results.model import Result
 from rca_fab_bench.tasks.paper import CONFIGS, TESTS
 
 TEST_TITLES = {test: about.title for test, about in TESTS.items()}
-LEGEND = "Accuracy in %: the mean of five seeds, with its 95% t-interval. The paper's is on its own records."
+PAPER = tomllib.loads(resources.files(__package__).joinpath("paper.toml").read_text("utf-8"))
 
 Rows = list[list[str]]
 
 
-@functools.cache
-def paper() -> dict[str, Any]:
-    return tomllib.loads(resources.files(__package__).joinpath("paper.toml").read_text("utf-8"))
-
-
 def published(result: Result) -> dict[str, Any]:
     """The paper's figures for the same configuration."""
-    return paper()[result.dataset.config][result.name]
+    return PAPER[result.dataset.config][result.name]
 
 
 def tables(study: Study, intervals: bool = True) -> dict[str, Rows]:
@@ -65,14 +59,14 @@ def tables(study: Study, intervals: bool = True) -> dict[str, Rows]:
         ],
         "Communication": [
             ["Transfer", "Bytes", "Paper"],
-            ["FedAvg", f"{fedavg.communication_bytes:,}", f"{paper()['federated_bytes']:,}"],
-            ["Pooling the texts", f"{pooled.communication_bytes:,}", f"{paper()['pooled_bytes']:,}"],
+            ["FedAvg", f"{fedavg.communication_bytes:,}", f"{PAPER['federated_bytes']:,}"],
+            ["Pooling the texts", f"{pooled.communication_bytes:,}", f"{PAPER['pooled_bytes']:,}"],
         ],
     }
 
 
 def markdown(study: Study) -> str:
-    sections = [LEGEND + _draws_note(study)]
+    sections = [_legend(study, ", with its 95% t-interval")]
     for title, (header, *rows) in tables(study).items():
         lines = [header, ["---", *["--:"] * (len(header) - 1)], *rows]
         sections.append(f"### {title}\n\n" + "\n".join(f"| {' | '.join(line)} |" for line in lines))
@@ -85,29 +79,25 @@ def summary(study: Study) -> str:
         f"{title}\n{text_table(rows, '<>')}" for title, rows in tables(study, intervals=False).items()
     ]
     failed = [f"\nFAILED: {name}" for name, holds in study.checks.items() if not holds]
-    legend = "Accuracy in %: the mean of five seeds. The paper's is on its own records." + _draws_note(study)
     checks = f"{len(study.checks) - len(failed)} of {len(study.checks)} checks pass."
-    return "\n\n".join([*sections, legend, checks + "".join(failed)])
+    return "\n\n".join([*sections, _legend(study), checks + "".join(failed)])
 
 
 def _accuracies(result: Result, intervals: bool) -> list[str]:
     cells = []
     for test in TEST_TITLES:
         accuracy = result.scores[test].accuracy
-        for mean, *bounds in (
-            [100 * v for v in (accuracy.mean, *(accuracy.ci95 or ()))],
-            published(result)[test],
-        ):
+        ours = [100 * value for value in (accuracy.mean, *(accuracy.ci95 or ()))]
+        for mean, *bounds in (ours, published(result)[test]):
             cells.append(f"{mean:.1f}" + (" [{:.1f}, {:.1f}]".format(*bounds) if intervals else ""))
-        if result.draws:
-            spread = result.draws[test]
-            cells.append(
-                f"{100 * spread.mean:.1f}" + ("" if spread.std is None else f" ± {100 * spread.std:.1f}")
-            )
+        if spread := (result.draws or {}).get(test):
+            cells.append(percent(spread.mean) + ("" if spread.std is None else f" ± {percent(spread.std)}"))
     return cells
 
 
-def _draws_note(study: Study) -> str:
-    draws = study.results[0].draws
-    count = len(draws["test_id"].data_seeds) if draws else 0
-    return f"\nRedrawn: the mean ± standard deviation over {count} fresh partitions." if count else ""
+def _legend(study: Study, intervals: str = "") -> str:
+    text = f"Accuracy in %: the mean of five seeds{intervals}. The paper's is on its own records."
+    if draws := study.results[0].draws:
+        count = len(draws["test_id"].data_seeds)
+        text += f"\nRedrawn: the mean ± standard deviation over {count} fresh partitions."
+    return text

@@ -75,11 +75,9 @@ def _x_axis(found: list[Average]) -> str | None:
 
 def _styles(keys: list[tuple[tuple[str, Any], ...]]) -> list[dict[str, Any]]:
     """Dashes tell methods apart and colours the other settings, as long as there are enough of both."""
-    methods, others = (
-        list(dict.fromkeys(key[0] for key in keys)),
-        list(dict.fromkeys(key[1:] for key in keys)),
-    )
-    if len(others) > 1 and len(others) <= len(COLORS) and len(methods) <= len(_DASHES):
+    methods = list(dict.fromkeys(key[0] for key in keys))
+    others = list(dict.fromkeys(key[1:] for key in keys))
+    if 1 < len(others) <= len(COLORS) and len(methods) <= len(_DASHES):
         looks = [(others.index(key[1:]), methods.index(key[0])) for key in keys]
     else:
         looks = [(place % len(COLORS), place // len(COLORS)) for place in range(len(keys))]
