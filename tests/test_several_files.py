@@ -108,10 +108,11 @@ def test_an_error_in_a_helper_names_its_line():
 
 
 def test_a_notebook_keeps_the_modules_beside_it_unless_it_has_changed_them():
-    written(".", {"opt.py": OPT, "scale.py": "FACTOR = 2"})
+    logs = "import logging\nlog = logging.getLogger(__name__)\n"
+    written(".", LAYOUTS["package"] | {"opt.py": logs + OPT, "scale.py": "FACTOR = 2"})
     cells = [
-        "import opt as o",
-        f"def step(c, w):\n    import scale\n    return scale.FACTOR * o.step(c, w)\n{METHOD}",
+        "import opt as o\nfrom lab import step as first",
+        f"def step(c, w):\n    import scale\n    return scale.FACTOR * o.step(c, first(c, w))\n{METHOD}",
         "assert rfb.run(mine).scores == rfb.submit(mine, 'Notebook').scores; print('same', 'scores')",
         "o.SIGN = -1; rfb.submit(mine, 'Changed')",
     ]
@@ -120,4 +121,10 @@ def test_a_notebook_keeps_the_modules_beside_it_unless_it_has_changed_them():
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "same scores" in printed and "Cannot keep 'o'" in printed, printed
     [entry] = rfb.Board("leaderboard").entries()
-    assert list(entry.source.helpers) == ["opt.py", "scale.py"]
+    assert list(entry.source.helpers) == [
+        "lab/__init__.py",
+        "lab/opt.py",
+        "lab/steps/client.py",
+        "opt.py",
+        "scale.py",
+    ]

@@ -10,6 +10,7 @@ import __future__
 import ast
 import contextlib
 import inspect
+import logging
 import sys
 from collections import ChainMap
 from collections.abc import Callable
@@ -19,7 +20,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from rca_fab_bench.errors import BenchError
-from rca_fab_bench.federation.own_code import OwnCode
+from rca_fab_bench.federation.own_code import OwnCode, needs
 from rca_fab_bench.federation.parcels import fingerprint
 from rca_fab_bench.harness.entries.definitions import Definition, around, latest
 from rca_fab_bench.harness.method_files import MethodFiles, is_installed
@@ -62,7 +63,10 @@ class _ByName(OwnCode):
 
 def _state(value: Any) -> str:
     if isinstance(value, ModuleType):
-        value = {k: v for k, v in vars(value).items() if not (k.startswith("__") or inspect.ismodule(v))}
+        incidental = ModuleType | logging.Logger  # These depend on how the module was imported.
+        value = {
+            k: v for k, v in vars(value).items() if not (k.startswith("__") or isinstance(v, incidental))
+        }
     return fingerprint(value, _ByName())
 
 
@@ -122,6 +126,10 @@ class _File:
 
     def _add_function(self, name: str, value: FunctionType) -> None:
         inner = _undecorated(value)
+        if any(
+            level for _, level, _ in needs(inner.__code__)[1]
+        ):  # A relative import works only in its package.
+            return self._imports.add(f"from {inner.__module__} import {inner.__name__} as {name}")
         if not (definition := around(inner.__code__, inner.__code__.co_name)):
             raise _refusal(name, "its source cannot be found. Define it with `def`, in a file or a cell")
         decorated = bool(getattr(definition.node, "decorator_list", None))

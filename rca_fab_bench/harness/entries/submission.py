@@ -89,7 +89,7 @@ def score_methods(submissions: Sequence[Submission]) -> list[Addition]:
 
 
 def score_table(submission: Submission) -> Addition:
-    """Score predictions from the file that will be kept. A table in memory is written as CSV."""
+    """Score predictions. Their file is kept whole, and a table in memory is kept as CSV."""
     given, name = submission.method_or_predictions, submission.name
     if submission.params or (submission.features, submission.seeds, submission.draws) != ("vocabulary", 5, 0):
         raise BenchError("Parameters, features, seeds and draws apply to a method, not to predictions.")
