@@ -81,10 +81,8 @@ def predict(model: Any, texts: list[str], x: Any, facts: Facts) -> NDArray[np.in
 
 def _module_output(module: Any, x: Any, facts: Facts) -> NDArray[Any]:
     with at_full_speed(module, facts.device) as device:
-        chunks = (
-            facts.tensor(x[start : start + MODULE_ROWS].copy()) for start in range(0, x.shape[0], MODULE_ROWS)
-        )
-        return np.concatenate([_values(logits(module, chunk, device)) for chunk in chunks])
+        chunks = (x[start : start + MODULE_ROWS].copy() for start in range(0, x.shape[0], MODULE_ROWS))
+        return np.concatenate([_values(logits(module, facts.tensor(chunk), device)) for chunk in chunks])
 
 
 def _changes(in_groups: NDArray[np.int64], classes: NDArray[np.int64], output: NDArray[Any]) -> int:

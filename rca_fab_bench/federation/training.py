@@ -47,15 +47,11 @@ def local_sgd(
     for column in x.values() if isinstance(x, Mapping) else x if isinstance(x, tuple | list) else [x]:
         if len(column) != client.n_records:
             raise MethodError(f"x has {len(column)} rows for {client.n_records} records")
-    if isinstance(model, Tensor) and model.shape != (client.n_classes, x.shape[-1]):
-        raise MethodError(
-            f"softmax weights must be [{client.n_classes}, {x.shape[-1]}], not {list(model.shape)}"
-        )
+    if isinstance(model, Tensor) and list(model.shape) != (expected := [client.n_classes, x.shape[-1]]):
+        raise MethodError(f"softmax weights must be {expected}, not {list(model.shape)}")
     order = client.shuffles(epochs)
     if client.sgd:
-        return client.sgd(
-            model, order, client.y, x, correction, lr=lr, batch_size=batch_size, proximal=proximal
-        )
+        return client.sgd(model, order, client.y, x, correction, batch_size, lr=lr, proximal=proximal)
     pick, y = row_picker(x), client.y
     if isinstance(model, Tensor):
         y = one_hot(y, client.n_classes).to(model.dtype)
@@ -73,9 +69,7 @@ def descend(
 ) -> None:
     """One step, in place, for each of `losses`."""
     tensors = list(parameters.values())
-    pulls = [
-        steady_pull(tensor.detach(), proximal, corrections.get(name)) for name, tensor in parameters.items()
-    ]
+    pulls = [steady_pull(start, proximal, corrections.get(name)) for name, start in parameters.items()]
     with torch.enable_grad():
         for loss in losses:
             gradients = torch.autograd.grad(loss, tensors, allow_unused=True)
@@ -90,14 +84,14 @@ def descend(
 def steady_pull(start: Tensor, proximal: float, correction: Tensor | None = None) -> Tensor | None:
     """The part of the negative gradient that is the same at every step."""
     if correction is None:
-        return proximal * start if proximal else None
-    return proximal * start - correction.to(start.device)
+        return proximal * start.detach() if proximal else None
+    return proximal * start.detach() - correction.to(start.device)
 
 
 def _softmax_sgd(
     start: Tensor, batches: Batches, lr: float, proximal: float, correction: Tensor | None
 ) -> Tensor:
-    weights, pull = start.detach().clone(), steady_pull(start.detach(), proximal, correction)
+    weights, pull = start.detach().clone(), steady_pull(start, proximal, correction)
     with torch.no_grad():
         for x, targets in batches:
             x = x.to(weights.dtype)

@@ -59,9 +59,7 @@ class Mean:
             new, old = numbers([message.arrays[position], first.arrays[position]])
             change = weight * (new - old).where(new != old, 0)
             self._changes[position] = self._changes.get(position, 0) + change
-        parts = numbers(
-            [array for position, array in enumerate(message.arrays) if position not in self._aside]
-        )
+        parts = numbers([each for position, each in enumerate(message.arrays) if position not in self._aside])
         if not self.release:
             terms = [torch.outer(*map(Tensor.to_dense, p)) if isinstance(p, Outer) else p for p in parts]
             refuse_unusable([*terms, *self._changes.values()], sender)
@@ -113,7 +111,7 @@ class Mean:
         if self.release and any(self._waiting.values()):
             places = list(self._waiting)
             stacked = list(map(_stacked, zip(*self._waiting.values(), strict=True)))
-            device = (stacked[0].left if isinstance(stacked[0], Outer) else stacked[0]).device
+            device = factors(stacked)[0].device
             weights, clip = torch.from_numpy(self.weights[places]).to(device), torch.tensor(self.release.clip)
             sums, clipped = clipped_sum(stacked, weights, clip, self.release.gaussian.nonnegative)
             self.add_sums(places, sums, clipped.cpu().numpy())
@@ -122,14 +120,12 @@ class Mean:
 
 def numbers(sent: Sequence[Any]) -> list[Any]:
     """Arrays as the float tensors that their mean is taken in."""
+    return [Outer(*(_floats(f).float() for f in a)) if isinstance(a, Outer) else _floats(a) for a in sent]
 
-    def floats(array: Any, wide: bool = True) -> Tensor:
-        tensor = arrays.as_tensor(array)
-        return tensor.double() if wide and tensor.dtype in _WIDE else tensor.float()
 
-    return [
-        Outer(*(floats(f, False) for f in each)) if isinstance(each, Outer) else floats(each) for each in sent
-    ]
+def _floats(array: Any) -> Tensor:
+    tensor = arrays.as_tensor(array)
+    return tensor.double() if tensor.dtype in _WIDE else tensor.float()
 
 
 def refuse_unusable(tensors: Sequence[Tensor], sender: int) -> None:

@@ -7,7 +7,7 @@ pay for `torch.vmap`.
 import functools
 import inspect
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -21,11 +21,16 @@ from rca_fab_bench.federation.training import descend, steady_pull
 GATHER_ELEMENTS = 262_144
 
 
-def stacked_sgd(model: Any, order: Tensor, y: Tensor, x: Tensor, correction: Any, **rule: Any) -> Any:
+def stacked_sgd(
+    model: Any, order: Tensor, y: Tensor, x: Tensor, correction: Any, batch_size: int, **rule: Any
+) -> Any:
     """What the plain loops of `local_sgd` give. A module here has no tensors but the parameters that it trains."""
     if isinstance(model, Tensor):
-        corrections = [] if correction is None else [correction]
-        return _Unbatched.apply(functools.partial(_softmax_sgd, **rule), order, y, x, model, *corrections)[0]
+        loop, corrections = (
+            functools.partial(_softmax_sgd, **rule),
+            [] if correction is None else [correction],
+        )
+        return _Unbatched.apply(loop, batch_size, order, y, x, model, *corrections)[0]
     parcel, named = pack(model), correction or {}
     if parcel.digests:
         raise RuntimeError("frozen tensors and buffers are for the loop")
@@ -33,27 +38,28 @@ def stacked_sgd(model: Any, order: Tensor, y: Tensor, x: Tensor, correction: Any
     names = {id(parameter): name for name, parameter in model.named_parameters()}
     in_order = [names[id(array)] for array in parcel.arrays]
     loop = functools.partial(_module_sgd, template.train(), in_order, list(named), **rule)
-    trained = _Unbatched.apply(loop, order, y, x, *parcel.arrays, *named.values())
+    trained = _Unbatched.apply(loop, batch_size, order, y, x, *parcel.arrays, *named.values())
     return parcel.unpack(trained, under_vmap=True)[0]
 
 
 class _Unbatched(torch.autograd.Function):
-    """`loop(*tensors)` with each level of vmap as a leading axis, of length 1 for a tensor that is shared."""
+    """Runs `loop` with each level of vmap as a leading axis, of length 1 for a tensor that is shared."""
 
     @staticmethod
-    def forward(loop: Callable[..., tuple[Tensor, ...]], *tensors: Tensor) -> tuple[Tensor, ...]:
-        return loop(*tensors)
+    def forward(loop: Any, batch_size: int, order: Tensor, y: Tensor, x: Tensor, *tensors: Tensor) -> Any:
+        steps = _Steps(order, y, x, tensors, batch_size)
+        trained = loop(steps, *map(steps.per_model, tensors))
+        return tuple(tensor.detach().view((*steps.leading, *tensor.shape[2:])) for tensor in trained)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: tuple[Tensor, ...]) -> None:
         ctx.mark_non_differentiable(*output)
 
     @staticmethod
-    def vmap(info: Any, in_dims: tuple[int | None, ...], loop: Any, *tensors: Tensor) -> Any:
-        exposed = [
-            t[None] if dim is None else t.movedim(dim, 0) for t, dim in zip(tensors, in_dims[1:], strict=True)
-        ]
-        outputs = _Unbatched.apply(loop, *exposed)
+    def vmap(info: Any, in_dims: Any, loop: Any, batch_size: int, *tensors: Tensor) -> Any:
+        pairs = zip(tensors, in_dims[2:], strict=True)
+        exposed = [tensor[None] if dim is None else tensor.movedim(dim, 0) for tensor, dim in pairs]
+        outputs = _Unbatched.apply(loop, batch_size, *exposed)
         return outputs, (0,) * len(outputs)
 
 
@@ -93,10 +99,6 @@ class _Steps:
         copy = tensor.detach().expand((*self.leading, *shape)).clone(memory_format=torch.contiguous_format)
         return copy.view(self.datasets, self.sharing, *shape)
 
-    def restore(self, tensor: Tensor) -> Tensor:
-        """The inverse of `per_model`."""
-        return tensor.detach().view((*self.leading, *tensor.shape[2:]))
-
     def features(self) -> Iterator[Tensor]:
         """Each step's records [datasets, batch, ...]."""
         span = max(1, GATHER_ELEMENTS // (self.datasets * self.sizes[0] * self._x.shape[1:].numel()))
@@ -106,21 +108,17 @@ class _Steps:
             yield from x.split_with_sizes(sizes, 1) if span > 1 else (x,)
 
 
-def _softmax_sgd(
-    order: Tensor, y: Tensor, x: Tensor, *tensors: Tensor, lr: float, batch_size: int, proximal: float
-) -> tuple[Tensor, ...]:
-    steps = _Steps(order, y, x, tensors, batch_size)
-    models, *correction = map(steps.per_model, tensors)
+def _softmax_sgd(steps: _Steps, models: Tensor, *correction: Tensor, lr: float, proximal: float) -> Any:
     datasets, sharing, classes, width = models.shape
     # Models that share records stack their classes, and one matrix product serves them all.
     weights = models.view(datasets, sharing * classes, width)
     pull = steady_pull(models, proximal, *correction)
     # One-hot labels. Comparing floats straight into floats is three times as fast as a scatter.
-    column = torch.arange(classes, dtype=torch.float32, device=x.device)[:, None]
-    targets = x.new_empty(datasets, 1, classes, steps.labels.shape[1])
+    column = torch.arange(classes, dtype=torch.float32, device=models.device)[:, None]
+    targets = models.new_empty(datasets, 1, classes, steps.labels.shape[1])
     torch.eq(steps.labels[:, None, None].float(), column, out=targets)
     # One buffer for each batch size holds the logits, then the probabilities, then the errors.
-    buffers = {size: x.new_empty(datasets, sharing, classes, size) for size in set(steps.sizes)}
+    buffers = {size: models.new_empty(datasets, sharing, classes, size) for size in set(steps.sizes)}
     views = {size: (buffer, buffer.view(datasets, -1, size)) for size, buffer in buffers.items()}
     with torch.inference_mode():
         for batch, target, size in zip(
@@ -132,23 +130,13 @@ def _softmax_sgd(
             weights.baddbmm_(stacked, batch, beta=1 - lr * proximal, alpha=-lr / size)
             if pull is not None:
                 models.add_(pull, alpha=lr)
-    return (steps.restore(models),)
+    return [models]
 
 
 def _module_sgd(
-    template: nn.Module,
-    names: list[str],
-    corrected: list[str],
-    order: Tensor,
-    y: Tensor,
-    x: Tensor,
-    *tensors: Tensor,
-    lr: float,
-    batch_size: int,
-    proximal: float,
-) -> tuple[Tensor, ...]:
-    steps = _Steps(order, y, x, tensors, batch_size)
-    copies = [steps.per_model(tensor).flatten(0, 1).detach() for tensor in tensors]
+    template: nn.Module, names: list[str], corrected: list[str], steps: _Steps, *tensors: Tensor, **rule: Any
+) -> list[Tensor]:
+    copies = [tensor.flatten(0, 1).detach() for tensor in tensors]
     parameters = {name: copy.requires_grad_() for name, copy in zip(names, copies, strict=False)}
     corrections = dict(zip(corrected, copies[len(names) :], strict=True))
     forward = torch.vmap(lambda own, batch: torch.func.functional_call(template, own, (batch,)))
@@ -159,5 +147,5 @@ def _module_sgd(
                 batch, labels = (t.repeat_interleave(steps.sharing, 0) for t in (batch, labels))
             yield cross_entropy(forward(parameters, batch).mT, labels, reduction="sum") / labels.shape[1]
 
-    descend(parameters, losses(), lr, proximal, corrections)
-    return tuple(steps.restore(t.unflatten(0, (steps.datasets, steps.sharing))) for t in parameters.values())
+    descend(parameters, losses(), corrections=corrections, **rule)
+    return list(tensors[: len(names)])  # The steps were taken in place.
