@@ -1,38 +1,71 @@
-"""The paper's features: counts of the words of a public corpus file. A word is a run of ASCII letters."""
+"""The paper's features: counts of the words of a public corpus file.
 
-import itertools
+A word is a run of ASCII letters, in either case. Texts are matched as one byte array, not word by word.
+"""
+
 import re
 from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rca_fab_bench.errors import text_list
+from rca_fab_bench.errors import BenchError
 from rca_fab_bench.generator.sources import DATA
 
 VOCABULARY: tuple[str, ...] = tuple(
     dict.fromkeys(re.findall("[a-z]+", (DATA / "public_corpus.txt").read_text(encoding="utf-8").lower()))
 )
 
-_BLOCK = 256  # texts at a time, so that their words stay in the processor's cache
-_FOLD = bytes(ord(chr(byte).lower() if bytes([byte]).isalpha() else " ") for byte in range(256))
-_COLUMNS = {word.encode(): column for column, word in enumerate(VOCABULARY)}
+_BLOCK = 2048  # texts at a time, so that the working arrays stay in cache
+_WIDTH = 16  # bytes compared for each word: two 64-bit halves, and more than the longest token
+_FOLD = bytes(ord(chr(byte).lower()) if bytes([byte]).isalpha() else 0 for byte in range(256))
+_MASKS = np.array([b"\xff" * length for length in range(_WIDTH + 1)], f"S{_WIDTH}").view("<u8").reshape(-1, 2)
+_TOKENS = np.array(VOCABULARY, f"S{_WIDTH}").view("<u8").reshape(-1, 2)
+
+
+def _hash(heads: NDArray[np.uint64], lengths: NDArray[np.int64]) -> NDArray[np.int64]:
+    """A 16-bit hash of words' first eight bytes and lengths. No two tokens share one."""
+    mixed = (heads + lengths.view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+    return (mixed >> np.uint64(48)).view(np.int64)
+
+
+_CANDIDATES = np.full(1 << 16, -1, np.int8)
+_CANDIDATES[_hash(_TOKENS[:, 0], np.fromiter(map(len, VOCABULARY), np.int64))] = np.arange(len(VOCABULARY))
 
 
 def bag_of_words(texts: Iterable[str]) -> NDArray[np.float32]:
     """The L2-normalised counts of the 63 vocabulary tokens, then an intercept of 1: [texts, 64]."""
-    texts, width = text_list("bag_of_words", texts), len(VOCABULARY) + 1
-    features = np.ones((len(texts), width), np.float32)
+    if isinstance(texts, str):
+        raise BenchError("bag_of_words takes a list of texts, not one text: pass [text].")
+    texts = list(texts)
+    features = np.ones((len(texts), len(VOCABULARY) + 1), np.float32)
     for start in range(0, len(texts), _BLOCK):
-        words = [
-            text.encode("ascii", "replace").translate(_FOLD).split() for text in texts[start : start + _BLOCK]
-        ]
-        rows = np.arange(len(words)).repeat(list(map(len, words)))
-        # Other words fall in the last column, which is dropped.
-        columns = np.fromiter(
-            map(_COLUMNS.get, itertools.chain(*words), itertools.repeat(width - 1)), np.int64
-        )
-        counts = np.bincount(rows * width + columns, minlength=len(words) * width).reshape(-1, width)
-        known = counts[:, :-1].astype(np.float32)
-        features[start : start + _BLOCK, :-1] = known / np.linalg.norm(known, axis=1, keepdims=True).clip(1)
+        counts = _count_tokens(texts[start : start + _BLOCK]).astype(np.float32)
+        norms = np.sqrt(np.einsum("ij,ij->i", counts, counts))
+        np.divide(counts, np.maximum(norms, 1)[:, None], out=features[start : start + _BLOCK, :-1])
     return features
+
+
+def _count_tokens(texts: list[str]) -> NDArray[np.int64]:
+    """How often each token occurs in each text: [texts, 63]."""
+    try:
+        joined = " ".join(["", *texts, " " * _WIDTH])
+    except TypeError:
+        stray = next(text for text in texts if not isinstance(text, str))
+        raise BenchError(f"bag_of_words takes strings, but one text is {stray!r}.") from None
+    letters = joined.encode("ascii", "replace").translate(_FOLD)  # one byte for each character
+    is_letter = np.frombuffer(letters, np.uint8) != 0
+    edges = np.flatnonzero(is_letter[1:] != is_letter[:-1]) + 1
+    starts, lengths = edges[::2], np.minimum(edges[1::2] - edges[::2], _WIDTH)
+
+    eight_bytes_at = np.ndarray(len(letters) - 7, "<u8", letters, strides=(1,))
+    heads = eight_bytes_at[starts] & _MASKS[:, 0].take(lengths)
+    candidates = _CANDIDATES.take(_hash(heads, lengths))
+    words = np.flatnonzero(candidates >= 0)
+    starts, tokens = starts[words], candidates[words]
+    tails = eight_bytes_at[starts + 8] & _MASKS[:, 1].take(lengths[words])
+    matches = (heads[words] == _TOKENS[tokens, 0]) & (tails == _TOKENS[tokens, 1])
+
+    text_ends = (np.fromiter(map(len, texts), np.int64, len(texts)) + 1).cumsum()
+    cells = text_ends.searchsorted(starts[matches]) * len(VOCABULARY) + tokens[matches]
+    return np.bincount(cells, minlength=len(texts) * len(VOCABULARY)).reshape(len(texts), -1)
