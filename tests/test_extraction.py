@@ -32,9 +32,10 @@ def train(client, net, scale):
     net = Net(fed.n_features)
     for scale in SCALES.tolist():
         net = fed.mean(train, net, scale=scale)
+    assert isinstance(net, Net)
     return net""",
     "live = rfb.run(method)\nentry = rfb.submit(method, 'Notebook')",
-    "assert entry.scores == live.scores\nprint('same scores')",
+    "assert entry.scores == live.scores\nprint('same', 'scores')",
 ]
 
 

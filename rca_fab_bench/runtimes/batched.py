@@ -191,9 +191,13 @@ class _Batch:
         return True
 
     def _deliver(self, message: Parcel, usage: Usage, places: Places, sums: list[Any]) -> None:
+        forms = [self._with_own_classes(message, inbox.run).form for inbox in self.inboxes]
+
         def single(run: int, position: int) -> Parcel:
             cell = run // self.variants, position, run % self.variants
-            return replace(message, arrays=map_parts(lambda tensor: tensor[cell], message.arrays))
+            return replace(
+                message, form=forms[run], arrays=map_parts(lambda each: each[cell], message.arrays)
+            )
 
         units, example, facts = self.first.units[places].tolist(), single(0, 0), self.first.roster.facts
         if self.first.mean and not self.call.per_record:
@@ -208,7 +212,7 @@ class _Batch:
             inbox.usage.shuffles = max(inbox.usage.shuffles, usage.shuffles)
             if inbox.mean:
                 inbox.count(example, len(units))
-                inbox.mean.admit(units[0], example)
+                inbox.mean.admit(units[0], replace(example, form=forms[run]))
                 inbox.mean.add_sums(places, *sums[run])
                 continue
             for position, place in enumerate(places.tolist()):
@@ -216,6 +220,12 @@ class _Batch:
                     inbox.receive(place, single(run, position))
                 else:
                     [inbox.outputs[place]] = single(run, position).unpack()
+
+    def _with_own_classes(self, message: Parcel, run: Run) -> Parcel:
+        """The message names the first run's classes, and each server must get back its own."""
+        if not (own := dict(zip(map(id, self.first.run.code.classes), run.code.classes, strict=False))):
+            return message
+        return replace(message, form=[(*t[:-1], own.get(id(t[-1]), t[-1])) for t in message.form])
 
     def _summed(self, sent: list[Part], places: Places) -> list[tuple[Sequence[Tensor], Any]]:
         """For each run, its units' weighted sums and which units were clipped."""
