@@ -23,6 +23,7 @@ from .privacy.clipping import Outer as Outer
 from .results.board import Board as Board
 from .results.evaluate_adapter import evaluate_metric as evaluate_metric
 from .results.frame import load_results as load_results
+from .results.frame import load_site_scores as load_site_scores
 from .results.model import Result as Result
 from .results.predictions import score_predictions as score_predictions
 from .results.stored import published_entries as published_entries

@@ -71,7 +71,9 @@ def test_differences_between_close_entries_are_covered():
     for pair in itertools.pairwise(best[:12]):
         sizes = np.array(pair[0].group_sizes)
         gained = np.subtract(*(intervals.correct_per_run(sizes, s.group_correct, s.confusion) for s in pair))
-        found = [intervals.difference_interval(sizes[rows], gained[rows]) for rows in draws(len(sizes), 500)]
+        found = [
+            intervals.difference_interval((sizes[rows], gained[rows])) for rows in draws(len(sizes), 500)
+        ]
         assert coverage(found, gained.sum() / 480) >= 0.92
 
 

@@ -69,7 +69,7 @@ def test_entries_verify_and_the_page_names_the_tasks_test_sets():
     entry = rfb.submit("ridge", "Ridge", config="depots", features="hashed:256", quiet=True)
     ids = [record for test in depots().tests.values() for record in test.ids]
     guess = rfb.submit(pd.DataFrame({"id": ids, "prediction": "track"}), "Guess", config="depots")
-    assert (entry.gap, guess.ranked.accuracy.mean) == (1, pytest.approx(1 / 3))
+    assert (entry.gap, guess.first_test.accuracy.mean) == (1, pytest.approx(1 / 3))
     assert [verdict.status for verdict in rfb.verify(workers=1).verdicts] == ["ok", "ok"]
 
     page = Path("leaderboard/index.html").read_text("utf-8")

@@ -48,7 +48,7 @@ def _charts(entries: list[Result], key: Callable[[Result], str]) -> Iterator[Mar
         return [Series(wording.TRACK_NAMES[track], points[track], n) for n, track in enumerate(TRACKS)]
 
     accuracy = percent_axis(f"{about.title} accuracy")
-    chance = [("chance", 1 / max(len(entries[0].ranked.recall), 1))]
+    chance = [("chance", 1 / max(len(entries[0].first_test.recall), 1))]
     yield chart(
         "Accuracy against privacy",
         Axis("Exact ε (smaller is more private)", log=True),
@@ -66,7 +66,10 @@ def _charts(entries: list[Result], key: Callable[[Result], str]) -> Iterator[Mar
         note="Entries that send nothing are left out.",
     )
     for test, (title, *_) in others:
-        points, y = series(lambda entry: entry.ranked.accuracy.mean, test), percent_axis(f"{title} accuracy")
+        points, y = (
+            series(lambda entry: entry.first_test.accuracy.mean, test),
+            percent_axis(f"{title} accuracy"),
+        )
         yield chart(f"{about.title} against {title.lower()}", accuracy, y, points, diagonal=True)
 
 

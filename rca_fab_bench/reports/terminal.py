@@ -7,15 +7,16 @@ from rca_fab_bench.reports import wording
 from rca_fab_bench.reports.columns import Column, columns
 from rca_fab_bench.reports.text_table import printable, text_table
 from rca_fab_bench.results.model import Result
-from rca_fab_bench.results.ranking import Ranking, Standing, rank_among, rankings
+from rca_fab_bench.results.ranking import Ranking, Standing, all_rankings, rank_among
 from rca_fab_bench.tasks.registry import can_redraw
 
 _LEGEND = (
-    "Scores in %, ranked by accuracy on the first test set. Sampling is its 95% interval over test samples,\n"
-    "F1 is macro-F1, and Random is the accuracy of a private method trained on random labels.\n"
-    "≈ marks an entry that a paired comparison on that test set cannot tell from its group's leader."
+    "Scores in %, ranked by Mean: the mean accuracy of the test sets. Sampling is its 95% interval over test samples.",
+    "F1 is macro-F1, and Random the accuracy of a private method trained on random labels, both averaged likewise.",
+    "≈ marks an entry that a paired comparison cannot tell from its group's leader.",
 )
-_SAMPLING = Column("sampling", "Sampling", lambda each: each.ranked.accuracy.sampling_ci95, wording.interval)
+_SITES = "Sites is the mean accuracy over the sites of the first test set, and P10 their 10th percentile."
+_SAMPLING = Column("sampling", "Sampling", lambda each: each.accuracy.sampling_ci95, wording.interval)
 _TOP = 5
 
 
@@ -29,6 +30,7 @@ def describe(result: Result) -> str:
     parts = [
         f"{printable(result.name)}\n{text_table(wording.facts(result), header=False)}",
         text_table(wording.score_rows(result), "<>"),
+        *(text_table(rows, "<>") for test in result.scores if (rows := wording.site_rows(result, test))),
         text_table(wording.curve_rows(result), "<>") if result.curve else "",
         "\n".join(notes),
     ]
@@ -47,14 +49,21 @@ def describe_rank(result: Result, others: Iterable[Result]) -> str:
     shown = [each for place, each in enumerate(found[0].standings) if place < _TOP or each.result is result]
     table = _columns(result)
     rows = [_header(table), *(_row(each, table, ">" if each.result is result else " ") for each in shown)]
-    return "\n\n".join(["\n".join(lines), text_table(rows, "<<>"), _LEGEND])
+    return "\n\n".join(["\n".join(lines), text_table(rows, "<<>"), "\n".join(_legend(found[:1]))])
 
 
 def leaderboard_tables(entries: Iterable[Result]) -> str:
     """One table for each dataset and track, with a section for each group."""
-    by_track = itertools.groupby(rankings(entries), lambda ranking: ranking.group[:4])
+    ranked = all_rankings(entries)
+    by_track = itertools.groupby(ranked, lambda ranking: ranking.group[:4])
     tables = [_track_table(list(found)) for _, found in by_track]
-    return "\n\n".join([*tables, _LEGEND]) if tables else "There are no entries yet."
+    return "\n\n".join([*tables, "\n".join(_legend(ranked))]) if tables else "There are no entries yet."
+
+
+def _legend(found: list[Ranking]) -> list[str]:
+    results = [standing.result for ranking in found for standing in ranking.standings]
+    sites = [_SITES] if any(result.first_test.sites for result in results) else []
+    return [*_LEGEND, *sites, *([f"† {wording.PERSONALISED}."] if any(map(wording.mark, results)) else [])]
 
 
 def _track_table(found: list[Ranking]) -> str:
@@ -82,4 +91,8 @@ def _header(table: list[Column]) -> list[str]:
 
 def _row(standing: Standing, table: list[Column], pointer: str = " ") -> list[str]:
     rank = f"{pointer}{standing.rank:>3}{'≈' if standing.near_leader else ''}"
-    return [rank, standing.result.name, *(column.text(standing.result) for column in table)]
+    return [
+        rank,
+        standing.result.name + wording.mark(standing.result),
+        *(column.text(standing.result) for column in table),
+    ]

@@ -35,8 +35,12 @@ SERVER_VIEWS = {
     "messages": "single sites' messages",
     "records": "the records themselves",
 }
+PERSONALISED = (
+    "each site's own model has seen its records without noise, so ε holds for the server and other sites"
+)
 BENCHMARK_DELTA = 1e-5
 MOST_CURVE_ROWS = 12
+MOST_SITE_ROWS = 10
 
 
 def percent(fraction: float | None) -> str:
@@ -72,6 +76,11 @@ def budget(limit: float) -> str:
 def trust(privacy: Privacy) -> str:
     """Whether the server sees updates before noise is added."""
     return "trusted" if privacy.trusted_server else "untrusted"
+
+
+def mark(result: Result) -> str:
+    """What follows an entry's name in a table, for `PERSONALISED` to explain."""
+    return " †" if result.privacy and result.personalised else ""
 
 
 def group_title(group: Group) -> str:
@@ -127,6 +136,10 @@ def facts(result: Result) -> list[tuple[str, str]]:
         "Cost": _cost(result),
         "Sent": (down or up) and f"{down:,} bytes to the sites, {up:,} to the server",
         "Privacy": result.privacy and _guarantee(result.privacy),
+        "Personalised": result.personalised
+        and (PERSONALISED if result.privacy else "sites have their own models"),
+        "Mean accuracy": len(result.tests) > 1
+        and f"{percent(result.accuracy.mean)} {interval(result.accuracy.sampling_ci95)} over the test sets",
         "Gap": result.gap is not None and f"{percent(result.gap)} points, {compared}",
         "Diagnostics": others and f"{others} (outside the privacy guarantee)",
     }
@@ -164,9 +177,27 @@ def score_rows(result: Result) -> list[list[str]]:
         ["  training seeds", *(interval(scores.macro_f1.ci95) for scores in tests)],
         ["  test sampling", *(interval(scores.macro_f1.sampling_ci95) for scores in tests)],
     ]
+    if any(sites := [scores.sites for scores in tests]):
+        rows += [
+            ["Sites", *(f"{len(each.names):,}" if each else MISSING for each in sites)],
+            ["  mean accuracy", *(percent(each.mean if each else None) for each in sites)],
+            ["  10th percentile", *(percent(each.p10 if each else None) for each in sites)],
+        ]
     if result.random_labels:
         rows.append(["Trained on random labels", *map(percent, map(result.random_labels.get, result.scores))])
     return rows
+
+
+def site_rows(result: Result, test: str) -> list[list[str]]:
+    """A header, then the largest sites of a test set. Without sites, no rows."""
+    if not (sites := result.scores[test].sites):
+        return []
+    largest = sorted(zip(sites.names, sites.sizes, sites.accuracy, strict=True), key=lambda site: -site[1])
+    which = f"{MOST_SITE_ROWS} largest sites" if len(largest) > MOST_SITE_ROWS else "by site"
+    return [
+        [f"{test_title(result, test)}, {which}", "Records", "Accuracy"],
+        *([name, f"{size:,}", percent(accuracy)] for name, size, accuracy in largest[:MOST_SITE_ROWS]),
+    ]
 
 
 def _cost(result: Result) -> str:

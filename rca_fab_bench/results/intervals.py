@@ -60,9 +60,14 @@ def sampling_intervals(
     return {"accuracy": _beta_interval(accuracy, variance, groups), "macro_f1": (low, high)}
 
 
-def difference_interval(sizes: ArrayLike, gained: Floats) -> Interval:
-    """The interval for a difference of accuracies, from the correct records that each group gained."""
-    difference, variance, groups = _clustered(sizes, gained)
+def mean_interval(*tests: tuple[ArrayLike, Floats]) -> Interval:
+    """The interval for the mean accuracy of test sets, each given as its groups' sizes and correct records."""
+    return _beta_interval(*_averaged(tests))
+
+
+def difference_interval(*tests: tuple[ArrayLike, Floats]) -> Interval:
+    """Likewise for a difference of two such means, from the correct records that each group gained."""
+    difference, variance, groups = _averaged(tests)
     # A difference has twice the range of a share, so half a group reaches as far.
     low, high = _beta_interval((1 + difference) / 2, variance / 4, groups, unseen=0.5)
     return 2 * low - 1, 2 * high - 1
@@ -71,6 +76,12 @@ def difference_interval(sizes: ArrayLike, gained: Floats) -> Interval:
 def correct_per_run(sizes: ArrayLike, correct: ArrayLike, confusion: ArrayLike) -> Floats:
     """Each group's correct records, averaged over the seeds and models that the counts are summed over."""
     return np.asarray(correct, float) / (np.sum(confusion, dtype=float) / np.sum(sizes, dtype=float))
+
+
+def _averaged(tests: Sequence[tuple[ArrayLike, Floats]]) -> tuple[float, float, float]:
+    """`_clustered` for the plain mean of independent test sets. The smallest limits what they are worth together."""
+    means, variances, groups = np.array([_clustered(*test) for test in tests]).T
+    return float(means.mean()), float(variances.mean()) / len(tests), len(tests) / float(np.mean(1 / groups))
 
 
 def _clustered(sizes: ArrayLike, totals: Floats) -> tuple[float, float, float]:

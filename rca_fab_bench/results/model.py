@@ -2,13 +2,17 @@
 
 import decimal
 import math
+import statistics
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Annotated, Any, Final, Literal, get_args
 
 import msgspec
 from msgspec import Meta, Struct
 
 from rca_fab_bench.errors import BenchError
+from rca_fab_bench.results import intervals
+from rca_fab_bench.results.metrics import Floats
 from rca_fab_bench.tasks.config import About
 from rca_fab_bench.tasks.registry import tests_of
 
@@ -38,12 +42,30 @@ class Estimate(Struct, kw_only=True, frozen=True):
     sampling_ci95: tuple[Fraction, Fraction]
 
 
+class SiteScores(Struct, kw_only=True, frozen=True):
+    """Each site's records in a test set and its accuracy over all seeds, in the order of the sites' names.
+
+    `mean` and `p10`, the 10th percentile, count every site once, whatever its size.
+    """
+
+    mean: Fraction
+    p10: Fraction
+    names: Annotated[list[str], Meta(min_length=1)]
+    sizes: list[Annotated[int, Meta(ge=1)]]
+    accuracy: list[Fraction]
+
+    def __post_init__(self) -> None:
+        if not len(self.names) == len(self.sizes) == len(self.accuracy):
+            raise BenchError("The sites' names, sizes and accuracies differ in length.")
+
+
 class Scores(Struct, kw_only=True, frozen=True):
     """The scores on one test set.
 
     `recall` is keyed by label, in the order of the confusion matrix, and is null for a class without test
     records. `confusion[true][predicted]` and `group_correct` are counts summed over all seeds and models.
     `group_sizes` are the records of each group, such as a sentence frame, in the order of the groups' names.
+    `sites` is null for a test set whose records belong to no site.
     """
 
     accuracy: Estimate
@@ -52,6 +74,7 @@ class Scores(Struct, kw_only=True, frozen=True):
     confusion: list[list[Count]]
     group_sizes: Annotated[list[Annotated[int, Meta(ge=1)]], Meta(min_length=1)]
     group_correct: list[Count]
+    sites: SiteScores | None = None
 
     def __post_init__(self) -> None:
         if {len(self.confusion), *map(len, self.confusion)} != {len(self.recall)}:
@@ -60,6 +83,11 @@ class Scores(Struct, kw_only=True, frozen=True):
             raise BenchError("group_sizes and group_correct differ in length.")
         if not max(sum(self.group_sizes), sum(self.group_correct)) <= sum(map(sum, self.confusion)) < 2**53:
             raise BenchError("The confusion matrix does not count the records that the groups hold.")
+
+    @property
+    def correct_per_run(self) -> Floats:
+        """Each group's correct records, averaged over seeds and models."""
+        return intervals.correct_per_run(self.group_sizes, self.group_correct, self.confusion)
 
 
 class Spread(Struct, kw_only=True, frozen=True):
@@ -137,6 +165,9 @@ class Result(Struct, kw_only=True, frozen=True, dict=True):
     `gap` is the accuracy on the task's first test set minus that on its second, filled in from `scores`.
     `server_saw` is the most that reached the server: sums alone, single clients' messages, or records.
     `communication_bytes` is `bytes_down`, from the server, plus `bytes_up`. `curve` has a point for each checkpoint.
+    `personalised` says that sites were scored with models of their own. Those have seen their site's records without
+    noise, so `privacy` holds against the server and the other sites alone. It is null where that was not recorded.
+    `validation` says that `scores` are for choosing settings, and that no test set was scored.
     `random_labels` is a private method's accuracy when trained on labels drawn at random.
     `diagnostics` are computed from the records without noise, so they lie outside the privacy guarantee.
     """
@@ -152,7 +183,9 @@ class Result(Struct, kw_only=True, frozen=True, dict=True):
     seeds: Annotated[list[int], Meta(min_length=1)]
     scores: Annotated[dict[str, Scores], Meta(min_length=1)]
     gap: float | None = None
+    validation: bool = False
     privacy: Privacy | None = None
+    personalised: bool | None = None
     server_saw: Literal["nothing", "sums", "messages", "records"] | None = None
     communication_bytes: Count | None = None
     bytes_down: Count | None = None
@@ -186,9 +219,20 @@ class Result(Struct, kw_only=True, frozen=True, dict=True):
         return known if complete else {name: About(name) for name in self.scores}
 
     @property
-    def ranked(self) -> Scores:
-        """The scores that it ranks by."""
+    def first_test(self) -> Scores:
         return self.scores[next(iter(self.tests))]
+
+    @cached_property
+    def accuracy(self) -> Estimate:
+        """What it ranks by: the mean accuracy of `tests`, each of which counts the same."""
+        tests = [self.scores[test] for test in self.tests]
+        per_seed = list(map(statistics.fmean, zip(*(each.accuracy.per_seed for each in tests), strict=False)))
+        return Estimate(
+            mean=statistics.fmean(each.accuracy.mean for each in tests),
+            ci95=intervals.t_interval(per_seed),
+            per_seed=per_seed,
+            sampling_ci95=intervals.mean_interval(*((s.group_sizes, s.correct_per_run) for s in tests)),
+        )
 
     @property
     def implied_gap(self) -> float | None:

@@ -1,4 +1,4 @@
-"""Ranks by accuracy on a task's first test set, only ever among entries that can be compared."""
+"""Ranks by the mean accuracy of a task's test sets, only ever among entries that can be compared."""
 
 import math
 from collections import defaultdict
@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from rca_fab_bench.errors import BenchError
-from rca_fab_bench.results.intervals import correct_per_run, difference_interval
-from rca_fab_bench.results.model import FEATURES, TRACKS, DatasetId, Features, Result, Scores, Track
+from rca_fab_bench.results.intervals import difference_interval
+from rca_fab_bench.results.model import FEATURES, TRACKS, DatasetId, Features, Result, Track
+from rca_fab_bench.results.overall import OVERALL, overall
 from rca_fab_bench.results.stored import check_complete
 from rca_fab_bench.tasks.registry import DEFAULT
 
@@ -71,6 +72,12 @@ def rankings(entries: Iterable[Result]) -> list[Ranking]:
     ]
 
 
+def all_rankings(entries: Iterable[Result]) -> list[Ranking]:
+    """`rankings`, led by those of the overall table. Their standings hold `Overall` results."""
+    entries = list(entries)
+    return rankings([*overall(entries), *entries])
+
+
 def rank_among(result: Result, others: Iterable[Result]) -> list[Ranking]:
     """The rankings that `result` would stand in, tightest budget first. It replaces an entry of its name."""
     groups = groups_of(result)
@@ -78,17 +85,17 @@ def rank_among(result: Result, others: Iterable[Result]) -> list[Ranking]:
     return [ranking for ranking in rankings([result, *rivals]) if ranking.group in groups]
 
 
-def paired_interval(first: Scores, second: Scores) -> tuple[float, float]:
-    """The 95% interval for the first accuracy minus the second, paired by group."""
-    if first.group_sizes != second.group_sizes:
+def paired_interval(first: Result, second: Result) -> tuple[float, float]:
+    """The 95% interval for the first's mean accuracy minus the second's, paired by group."""
+    pairs = [(first.scores[test], second.scores[test]) for test in first.tests]
+    if any(one.group_sizes != other.group_sizes for one, other in pairs):
         raise BenchError("Scores on different test sets cannot be paired.")
-    ahead, behind = (correct_per_run(s.group_sizes, s.group_correct, s.confusion) for s in (first, second))
-    return difference_interval(first.group_sizes, ahead - behind)
+    return difference_interval(*((a.group_sizes, a.correct_per_run - b.correct_per_run) for a, b in pairs))
 
 
 def _accuracy(result: Result) -> float:
     # Equal counts of correct records must tie, whatever order their mean was summed in.
-    return round(result.ranked.accuracy.mean, 12)
+    return round(result.accuracy.mean, 12)
 
 
 def _standings(entries: list[Result], group: Group) -> list[Standing]:
@@ -97,7 +104,7 @@ def _standings(entries: list[Result], group: Group) -> list[Standing]:
     standings = []
     for place, entry in enumerate(entries, 1):
         rank = ranks.setdefault(_accuracy(entry), place)
-        near = place > 1 and (rank == 1 or paired_interval(entries[0].ranked, entry.ranked)[0] <= 0)
+        near = place > 1 and (rank == 1 or paired_interval(entries[0], entry)[0] <= 0)
         standings.append(Standing(entry, rank, near, groups_of(entry)[0] == group))
     return standings
 
@@ -105,6 +112,7 @@ def _standings(entries: list[Result], group: Group) -> list[Standing]:
 def _display_order(group: Group) -> tuple:
     data = group.dataset
     return (
-        (data.config != DEFAULT, data.config, data.version, data.sha256, group.scorer_version, group.tests),
+        (data.config != OVERALL, data.config != DEFAULT),
+        (data.config, data.version, data.sha256, group.scorer_version, group.tests),
         (TRACKS.index(group.track), FEATURES.index(group.features), group.delta or 0, group.budget or 0),
     )

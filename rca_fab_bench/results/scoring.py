@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from rca_fab_bench.errors import BenchError
 from rca_fab_bench.results import intervals, metrics
 from rca_fab_bench.results.metrics import Floats
-from rca_fab_bench.results.model import Estimate, Scores, Spread
+from rca_fab_bench.results.model import Estimate, Scores, SiteScores, Spread
 from rca_fab_bench.tasks.task import TestSet
 
 # Raise this when the same predictions would give other means or counts: two versions never rank together.
@@ -28,7 +28,8 @@ def score(test: TestSet, predictions: ArrayLike, label_names: Sequence[str]) -> 
 
     group = intervals.group_indices(test.groups)
     sizes = np.bincount(group)
-    correct = np.bincount(group, (predicted == test.labels).sum((0, 1))).astype(np.int64)
+    right = predicted == test.labels
+    correct = np.bincount(group, right.sum((0, 1))).astype(np.int64)
     f1 = metrics.macro_f1(confusion).mean(1)
     sampling = intervals.sampling_intervals(sizes, correct, total, statistics.fmean(f1))
 
@@ -40,7 +41,14 @@ def score(test: TestSet, predictions: ArrayLike, label_names: Sequence[str]) -> 
         confusion=total.tolist(),
         group_sizes=sizes.tolist(),
         group_correct=correct.tolist(),
+        sites=_by_site(test.sites, right.mean((0, 1))) if test.sites else None,
     )
+
+
+def site_scores(names: list[str], sizes: list[int], accuracy: list[float]) -> SiteScores:
+    """Summarise one accuracy for each site."""
+    p10 = float(np.percentile(accuracy, 10))
+    return SiteScores(mean=statistics.fmean(accuracy), p10=p10, names=names, sizes=sizes, accuracy=accuracy)
 
 
 def spread(data_seeds: Sequence[int], accuracies: Sequence[float]) -> Spread:
@@ -55,6 +63,12 @@ def spread(data_seeds: Sequence[int], accuracies: Sequence[float]) -> Spread:
         std=statistics.stdev(per_draw) if len(per_draw) > 1 else None,
         ci95=intervals.t_interval(per_draw),
     )
+
+
+def _by_site(sites: list[str], right: Floats) -> SiteScores:
+    names, site, sizes = np.unique(sites, return_inverse=True, return_counts=True)
+    # Six digits keep a result on hundreds of sites small.
+    return site_scores(names.tolist(), sizes.tolist(), (np.bincount(site, right) / sizes).round(6).tolist())
 
 
 def _estimate(per_seed: Floats, sampling: intervals.Interval) -> Estimate:

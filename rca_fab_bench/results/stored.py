@@ -28,6 +28,8 @@ def published_entries() -> list[Result]:
 
 def check_complete(result: Result) -> Result:
     """Refuse a result that lacks any of its task's test sets."""
+    if result.validation:
+        raise BenchError(f"{result.name!r} was scored on validation alone, so it cannot be an entry.")
     for test in tests_of(result.dataset.config):
         if test not in result.scores:
             raise BenchError(f"{result.name!r} has no score on {test}. An entry needs every test set.")

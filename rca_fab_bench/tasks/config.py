@@ -22,11 +22,12 @@ class About(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Config:
-    """`build` gives the records when they are first needed. Entries rank by the first of `tests`."""
+    """`build` gives the records when they are first needed. `features` is for a run that names none."""
 
     name: str
     build: Callable[[], Task]
     tests: Mapping[str, About]
+    features: str = "sparse"
 
     @cached_property
     def task(self) -> Task:

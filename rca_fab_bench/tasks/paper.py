@@ -42,7 +42,7 @@ class Partition(Config):
 
 def partition(config: str | None = None, **draw: Any) -> Partition:
     name = config_name(config, **draw)
-    return Partition(name, functools.partial(_task, name), TESTS)
+    return Partition(name, functools.partial(_task, name), TESTS, "vocabulary")
 
 
 def is_draw(config: str) -> bool:

@@ -10,6 +10,8 @@ from rca_fab_bench.tasks.task import Task
 
 CONFIGS: dict[str, Config] = {config.name: config for config in [*paper.PUBLISHED]}
 DEFAULT = paper.DEFAULT_CONFIG
+# The tasks that the overall table averages, and that the config "all" stands for.
+SUITE = ("freeform", "rail", "pipelines", "devices")
 can_redraw = paper.is_draw
 
 
@@ -46,6 +48,11 @@ def redrawn(config: str, seed: int) -> str:
         raise BenchError(f"The sites of {config} are fixed, so it cannot be redrawn. Leave out --draws.")
     axes = find_config(config).axes
     return find_config(alpha=axes["alpha"], clients=axes["clients"], seed=seed).name
+
+
+def features_of(config: str) -> str:
+    """The features of a run on `config` that names none. A task of the caller's own making has the paper's."""
+    return CONFIGS.get(config, CONFIGS[DEFAULT]).features
 
 
 def tests_of(config: str) -> Mapping[str, About]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from rca_fab_bench.results import intervals, metrics
 from rca_fab_bench.results.model import Result, Scores
-from rca_fab_bench.results.scoring import spread
+from rca_fab_bench.results.scoring import site_scores, spread
 
 # What float32 rounding on another machine may move a score by: two records of a test set of 480.
 TOLERANCE = 0.005
@@ -43,6 +43,8 @@ def differences(entry: Result, found: Result, tolerance: float) -> list[str]:
     for field in [field for field in stored if field not in (*_UNCHECKED, "scores", "gap")]:
         if field in _NOT_IN_SCHEMA_1 and stored[field] is None:
             continue
+        if field == "personalised" and entry.personalised is None and not entry.privacy:
+            continue  # Schema 1 did not record it, and had no such entry that was private.
         allowed = tolerance if field in _FROM_OTHER_RUNS else 0
         problems += _compare(field, stored[field], again[field], allowed)
     if entry.scores.keys() != found.scores.keys():
@@ -60,12 +62,26 @@ def differences(entry: Result, found: Result, tolerance: float) -> list[str]:
                     problems.append(
                         f"scores.{test}.{field} differs from its source's in {moved:g} predictions"
                     )
+            elif field == "sites" and mine[field] and other[field]:
+                problems += _site_differences(f"scores.{test}.sites", mine[field], other[field], allowed)
             elif field != "recall":
                 limit = 0 if field == "group_sizes" else allowed
                 problems += _compare(f"scores.{test}.{field}", mine[field], other[field], limit)
         rows, true_rows = [np.sum(each["confusion"], axis=1).tolist() for each in (mine, other)]
         problems += _compare(f"the row sums of scores.{test}.confusion", rows, true_rows, 0)
     return problems
+
+
+def _site_differences(field: str, stored: dict[str, Any], found: dict[str, Any], allowed: float) -> list[str]:
+    """One changed prediction moves a small site's accuracy far, so the tolerance is on all sites' records together."""
+    if problems := [
+        p for key in ("names", "sizes") for p in _compare(f"{field}.{key}", stored[key], found[key], 0)
+    ]:
+        return problems[:1]
+    moved = np.average(np.abs(np.subtract(stored["accuracy"], found["accuracy"])), weights=found["sizes"])
+    return (
+        [f"{field}.accuracy differs from its source's by {moved:.3g} on average"] if moved > allowed else []
+    )
 
 
 def _outcome(scores: Scores) -> tuple[Any, ...]:
@@ -81,6 +97,9 @@ def _implied(scores: Scores) -> dict[str, tuple[Any, Any]]:
         "group_correct (their sum)": (sum(scores.group_correct), hits),
         "accuracy.per_seed (their mean)": (statistics.fmean(scores.accuracy.per_seed), hits / max(1, total)),
     }
+    if sites := scores.sites:
+        implied = site_scores(sites.names, sites.sizes, sites.accuracy)
+        claims |= {"sites.mean": (sites.mean, implied.mean), "sites.p10": (sites.p10, implied.p10)}
     counts = scores.group_sizes, scores.group_correct, scores.confusion
     sampling = intervals.sampling_intervals(*counts, scores.macro_f1.mean)
     for metric, estimate in (("accuracy", scores.accuracy), ("macro_f1", scores.macro_f1)):

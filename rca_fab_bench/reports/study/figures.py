@@ -20,7 +20,7 @@ def privacy_figure(study: Study) -> Figure:
         means, errors, paper = _series(private, test)
         axes.errorbar(epsilons, means, errors, color=color, marker="o", markersize=4, capsize=2, label=title)
         axes.plot(epsilons, paper, "x", color=color, label=f"{title}, paper")
-    fedavg = 100 * study.result("FedAvg").ranked.accuracy.mean
+    fedavg = 100 * study.result("FedAvg").first_test.accuracy.mean
     axes.axhline(fedavg, color=COLORS[0], linestyle="--", linewidth=1, label="FedAvg without privacy")
     axes.set_xscale("log")
     axes.minorticks_off()
