@@ -27,6 +27,7 @@ def execute(runs: Sequence[Run]) -> None:
     """Run the methods to their end, filling in each run's `models` and `ledger`."""
     servers = {run: greenlet(_server) for run in runs}
     with hardware.one_thread(), _generators_restored(), torch.enable_grad():
+        gc.freeze()  # Copies bring on many collections, which need not search torch's own objects.
         try:
             replies: list[tuple[Run, Any]] = [(run, run) for run in runs]
             while replies:
@@ -36,6 +37,7 @@ def execute(runs: Sequence[Run]) -> None:
                 hardware.use_cores(False)
                 replies = list(batched.serve(parked))
         finally:
+            gc.unfreeze()
             for server in servers.values():
                 if server:
                     server.throw()
