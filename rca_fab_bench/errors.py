@@ -37,6 +37,8 @@ def whole_number(name: str, value: Any, low: int, high: int) -> int:
 
 def real_number(name: str, value: Any) -> float:
     """`value` as a float, if it is one number of Python, NumPy or torch."""
+    if type(value) is float:
+        return value
     with contextlib.suppress(TypeError, ValueError, OverflowError, RuntimeError):
         if not isinstance(value, str | bytes):
             return float(value)
