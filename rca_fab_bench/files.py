@@ -161,6 +161,11 @@ def _text(record: Mapping[tuple[str, str], str]) -> bytes:
     return "".join(["# The files here that rca-fab-bench wrote, and so may replace.\n", *lines]).encode()
 
 
+def cache_folder() -> Path:
+    """Where we keep what can be made again."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rca_fab_bench"
+
+
 def write_atomically(path: Path, content: str | bytes) -> None:
     """Replace `path` with `content` (text as UTF-8) in one step. Commands write through `OutputFolder`."""
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -10,6 +10,7 @@ from hypothesis import settings
 _scratch = tempfile.TemporaryDirectory(prefix="rca-fab-bench-tests-")
 os.environ["HF_HOME"] = os.path.join(_scratch.name, "huggingface")
 os.environ["XDG_CACHE_HOME"] = os.path.join(_scratch.name, "cache")
+os.environ["RCA_FAB_BENCH_SOURCES"] = os.path.join(_scratch.name, "no-sources")  # so no test downloads
 os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"

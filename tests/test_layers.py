@@ -45,7 +45,7 @@ def test_no_part_imports_from_above(part):
 
 def test_only_the_papers_task_and_study_name_its_configs_and_test_sets():
     package = ROOT / "rca_fab_bench"
-    allowed = ("generator/", "tasks/paper.py", "harness/study.py", "reports/study/")
+    allowed = ("generator/", "tasks/paper.py", "tasks/sites.py", "harness/study.py", "reports/study/")
     naming = {
         path.relative_to(package).as_posix()
         for path in package.rglob("*.*")

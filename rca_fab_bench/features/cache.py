@@ -2,14 +2,14 @@
 
 import contextlib
 import hashlib
-import os
 import sqlite3
 import warnings
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+
+from rca_fab_bench.files import cache_folder
 
 Vectors = dict[str, NDArray[np.float32]]
 
@@ -18,8 +18,7 @@ class EmbeddingCache:
     """One model's embeddings, in an SQLite file that processes may share. A failure costs only time."""
 
     def __init__(self, model: str) -> None:
-        root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        self.path = root / "rca_fab_bench" / "embeddings" / f"{_key(model).hex()[:32]}.sqlite"
+        self.path = cache_folder() / "embeddings" / f"{_key(model).hex()[:32]}.sqlite"
 
     def get(self, texts: Iterable[str]) -> Vectors:
         """The embeddings of those texts that have one."""

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 from rca_fab_bench.errors import BenchError
 from rca_fab_bench.guard import refuse_in_a_method
-from rca_fab_bench.tasks import paper
+from rca_fab_bench.tasks import paper, real
 from rca_fab_bench.tasks.config import About, Config
 from rca_fab_bench.tasks.task import Task
 
-CONFIGS: dict[str, Config] = {config.name: config for config in [*paper.PUBLISHED]}
+CONFIGS: dict[str, Config] = {config.name: config for config in [*paper.PUBLISHED, *real.REAL]}
 DEFAULT = paper.DEFAULT_CONFIG
 # The tasks that the overall table averages, and that the config "all" stands for.
 SUITE = ("freeform", "rail", "pipelines", "devices")
