@@ -28,7 +28,7 @@ from .results.model import Result as Result
 from .results.predictions import score_predictions as score_predictions
 from .results.stored import published_entries as published_entries
 from .tasks.paper import LABELS as LABELS
-from .tasks.paper import load_split as load_split
+from .tasks.registry import load_split as load_split
 from .tasks.registry import load_task as load_task
 from .verbs.audit import Audit as Audit
 from .verbs.audit import audit as audit

@@ -1,11 +1,13 @@
 """The tasks that have a name. To add one, list its `Config` in `CONFIGS`: every command then takes it."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from rca_fab_bench.errors import BenchError
 from rca_fab_bench.guard import refuse_in_a_method
 from rca_fab_bench.tasks import paper, real
 from rca_fab_bench.tasks.config import About, Config
+from rca_fab_bench.tasks.sites import SPLITS, SiteConfig
 from rca_fab_bench.tasks.task import Task
 
 CONFIGS: dict[str, Config] = {config.name: config for config in [*paper.PUBLISHED, *real.REAL]}
@@ -29,6 +31,17 @@ def load_task(
     """
     refuse_in_a_method()
     return find_config(config, alpha=alpha, clients=clients, seed=seed).task
+
+
+def load_split(config: str, split: str) -> Any:
+    """Every column of one split of a config, as attributes: lists of strings and arrays of integers."""
+    refuse_in_a_method()
+    found = find_config(config)
+    if not isinstance(found, SiteConfig):
+        return paper.load_split(found.name, split)
+    if split not in SPLITS:
+        raise BenchError(f"Unknown split {split!r}. Choose {', '.join(SPLITS)}.")
+    return found.records.splits[split]
 
 
 def find_config(config: str | None = None, **draw: float | None) -> Config:
