@@ -6,6 +6,7 @@ from .federation.flower import run_flower as run_flower
 from .federation.models import OnFeatures as OnFeatures
 from .federation.server import Federation as Federation
 from .federation.server import LocalModels as LocalModels
+from .federation.server import Personalised as Personalised
 from .federation.training import initial_weights as initial_weights
 from .federation.training import local_sgd as local_sgd
 from .federation.views import Client as Client
@@ -35,6 +36,7 @@ from .verbs.audit import audit as audit
 from .verbs.compare import Comparison as Comparison
 from .verbs.compare import compare as compare
 from .verbs.leaderboard import leaderboard as leaderboard
+from .verbs.leaderboard import leaderboard_table as leaderboard_table
 from .verbs.plan_privacy import plan_privacy as plan_privacy
 from .verbs.reproduce import reproduce as reproduce
 from .verbs.run import run as run

@@ -48,7 +48,7 @@ def record_x(record):
             lambda fed: [fed.mean(lambda client: client.one_hot.sum(0)), fed.private_mean(mean_x, **PRIVATE)],
             "federated",
         ),
-        (lambda fed: [fed.private_mean(mean_x, **PRIVATE), fed.local(mean_x)][1], "federated"),
+        (lambda fed: [fed.private_mean(mean_x, **PRIVATE), fed.local(mean_x)][1], "client-dp"),
         (lambda fed: [fed.pooled(mean_x), fed.private_mean(mean_x, **PRIVATE)], "centralized"),
         (lambda fed: fed.gather(lambda client: (client.x, client.y)), "centralized"),
         (lambda fed: fed.gather(rfb.batched(lambda client: client.x.T)), "centralized"),

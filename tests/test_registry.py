@@ -58,7 +58,9 @@ def test_run_shows_what_the_server_saw_and_the_learning_curve(capsys):
         "        fed.checkpoint(torch.zeros(3, 64))\n"
         "    return torch.zeros(3, 64)\n"
     )
-    assert main(["run", "steps.py:steps", "--config", "depots", "--seeds", "1"]) == 0
+    assert (
+        main(["run", "steps.py:steps", "--config", "depots", "--features", "vocabulary", "--seeds", "1"]) == 0
+    )
     shown = capsys.readouterr().out
     assert "only sums over sites" in shown
     assert f"{2 * 3 * 2 * 4} bytes to the sites, {2 * 3 * 5 * 4} to the server" in shown

@@ -15,7 +15,7 @@ Outcome = TypeVar("Outcome")
 METHOD_HELP = "a built-in name, file.py[:Name] or module:Name"
 FEATURES_HELP = (
     "vocabulary, hashed[:WIDTH], sparse[:WIDTH], minilm, mpnet, encoder:HUB_ID, encoder:FOLDER or "
-    "tokens[:MODEL][:LENGTH] (default: %(default)s)"
+    "tokens[:MODEL][:LENGTH] (default: vocabulary on the paper's configs, and else sparse)"
 )
 
 
@@ -32,10 +32,10 @@ def call(
         return verb(**given | more)
 
 
-def add_config(parser: argparse.ArgumentParser) -> None:
+def add_config(parser: argparse.ArgumentParser, more: str = "") -> None:
     from rca_fab_bench.tasks.registry import CONFIGS, DEFAULT
 
-    parser.add_argument("--config", metavar="NAME", help=f"{', '.join(CONFIGS)} (default: {DEFAULT})")
+    parser.add_argument("--config", metavar="NAME", help=f"{', '.join(CONFIGS)}{more} (default: {DEFAULT})")
 
 
 def add_draw(parser: argparse.ArgumentParser) -> None:
@@ -46,9 +46,21 @@ def add_draw(parser: argparse.ArgumentParser) -> None:
 
 def add_training(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a method parameter")
-    parser.add_argument("--features", default="vocabulary", metavar="NAME", help=FEATURES_HELP)
+    parser.add_argument("--features", metavar="NAME", help=FEATURES_HELP)
     add_seeds(parser)
     parser.add_argument("--draws", type=int, metavar="N", help="also rerun on N fresh partitions")
+
+
+def add_validation(parser: argparse.ArgumentParser) -> None:
+    kinds = parser.add_mutually_exclusive_group()
+    kinds.add_argument("--validation", action="store_true", help="score on validation, and on no test set")
+    kinds.add_argument(
+        "--held-out-frames",
+        dest="validation",
+        action="store_const",
+        const="frames",
+        help="validate on training frames that are left out (the paper's configs)",
+    )
 
 
 def add_seeds(parser: argparse.ArgumentParser) -> None:

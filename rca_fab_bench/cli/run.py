@@ -11,6 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_config(parser)
     options.add_draw(parser)
     options.add_training(parser)
+    options.add_validation(parser)
     parser.add_argument("--test", dest="tests", action="append", metavar="FILE", help="also score on these")
     parser.add_argument("--max-epsilon", type=float, metavar="E", help="refuse a method that spends more")
     parser.add_argument("--runtime", choices=["batched", "loop"], help="loop ignores @batched")

@@ -15,7 +15,7 @@ _AXES = {
     "clients": ("K,...", "roster sizes"),
     "data_seed": ("S,...", "seeds of the data (default: the published one)"),
     "epsilon": ("E,...", "target ε, for the methods that take one"),
-    "features": ("NAME,...", options.FEATURES_HELP % {"default": "vocabulary"}),
+    "features": ("NAME,...", options.FEATURES_HELP),
 }
 
 
@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--draws", type=int, metavar="N", help="the same as data seeds 1 to N")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=V1,V2", help="a method parameter")
     options.add_seeds(parser)
+    options.add_validation(parser)
     options.add_device(parser)
     parser.add_argument("--out", type=Path, default="sweep", metavar="DIR", help="(default: %(default)s)")
     options.add_workers(parser)

@@ -33,7 +33,7 @@ class Exchange:
 @dataclass
 class Ledger:
     exchanges: list[Exchange] = field(default_factory=list)
-    # Clients' own models have seen their records without noise, so scoring them ends a privacy claim.
+    # Clients' own models were scored. They never leave their sites, so they cost the others' view no privacy.
     scored_at_clients: bool = False
 
     @classmethod
@@ -75,7 +75,7 @@ class Ledger:
             return "centralized"
         if not releases:
             return "local"
-        if self.scored_at_clients or sum(m.noise_multiplier > 0 for m in mechanisms) < len(releases):
+        if sum(m.noise_multiplier > 0 for m in mechanisms) < len(releases):
             return "federated"
         # A client-level release protects each of its records as well, so a mix composes at record level.
         return "record-dp" if any(m.unit == "record" for m in mechanisms) else "client-dp"

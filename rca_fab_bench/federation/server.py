@@ -62,6 +62,23 @@ class LocalModels:
 
 
 @dataclass(frozen=True)
+class Personalised:
+    """A `shared` model, and what `Federation.local` returned. Sites without a model of their own get the shared one.
+
+    Among a result's kept `models`, `local` has each site's model by the site's name.
+    """
+
+    shared: Any
+    local: Any
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.local, LocalModels | dict) or isinstance(
+            self.shared, LocalModels | Personalised
+        ):
+            raise MethodError("Personalised takes the shared model, and then what fed.local returned")
+
+
+@dataclass(frozen=True)
 class Checkpoint:
     """A model on its way to be scored."""
 

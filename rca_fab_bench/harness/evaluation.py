@@ -28,10 +28,19 @@ from rca_fab_bench.harness.trials import (
     train,
     with_random_labels,
 )
-from rca_fab_bench.results.model import MAX_NAME_LENGTH, CurvePoint, DatasetId, Privacy, Result, Spread
+from rca_fab_bench.results.model import (
+    MAX_NAME_LENGTH,
+    CurvePoint,
+    DatasetId,
+    Privacy,
+    Result,
+    Spread,
+    weakest,
+)
 from rca_fab_bench.results.scoring import SCORER_VERSION, score, spread
-from rca_fab_bench.tasks.registry import load_task, redrawn
+from rca_fab_bench.tasks.registry import features_of, load_task, redrawn
 from rca_fab_bench.tasks.task import Task
+from rca_fab_bench.tasks.validation import Validation, scored_on
 
 _SYMBOLS = {"noise_multiplier": "σ", "epsilon": "ε"}
 _VERSIONS = {
@@ -80,14 +89,8 @@ def weakest_guarantee(ledgers: Sequence[Ledger]) -> Privacy | None:
     """The largest ε of any site in any ledger, at the weakest unit and with the most trust."""
     if not Ledger.joined(ledgers).track.endswith("-dp"):
         return None
-    found = list(
-        map(guarantee, dict.fromkeys(account for ledger in ledgers for account in ledger.accounts()))
-    )
-    return msgspec.structs.replace(
-        max(found, key=lambda privacy: privacy.epsilon),
-        unit="record" if any(privacy.unit == "record" for privacy in found) else "client",
-        trusted_server=any(privacy.trusted_server for privacy in found),
-    )
+    accounts = dict.fromkeys(account for ledger in ledgers for account in ledger.accounts())
+    return weakest(list(map(guarantee, accounts)))
 
 
 def _summary(experiment: Experiment, trials: Sequence[Trial], draws: int) -> Result:
@@ -113,7 +116,9 @@ def _summary(experiment: Experiment, trials: Sequence[Trial], draws: int) -> Res
             )
             for name, test in task.tests.items()
         },
+        validation=bool(experiment.validation),
         privacy=privacy,
+        personalised=joined.scored_at_clients,
         server_saw=joined.server_saw,
         communication_bytes=dearest.bytes,
         bytes_down=dearest.bytes_down,
@@ -166,7 +171,8 @@ def _redraw(experiments: Sequence[Experiment], draws: Sequence[int]) -> list[dic
         for draw, (index, each) in itertools.product(range(start, start + step), enumerate(experiments)):
             if draw < draws[index]:
                 seeds = [seed + draw * len(each.seeds) for seed in each.seeds]
-                fresh[index, draw] = dataclasses.replace(each, task=drawn(each.task, draw + 1), seeds=seeds)
+                task = drawn(each.task, draw + 1, each.validation)
+                fresh[index, draw] = dataclasses.replace(each, task=task, seeds=seeds)
         scores |= _mean_accuracies(fresh)
     return [
         {
@@ -177,8 +183,9 @@ def _redraw(experiments: Sequence[Experiment], draws: Sequence[int]) -> list[dic
     ]
 
 
-def _redrawn(task: Task, seed: int) -> Task:
-    return dataclasses.replace(load_task(redrawn(task.config, seed)), tests=task.tests)
+def _redrawn(task: Task, seed: int, validation: Validation) -> Task:
+    fresh = load_task(redrawn(task.config, seed))
+    return scored_on(dataclasses.replace(fresh, tests=task.tests), validation)
 
 
 def _default_name(experiment: Experiment) -> str:
@@ -194,8 +201,10 @@ def _default_name(experiment: Experiment) -> str:
 def _command(experiment: Experiment, draws: int, privacy: Privacy | None) -> str:
     """The command that repeats an experiment. It carries the ε that was spent, as a limit."""
     words = ["rca-fab-bench", "run", experiment.method.spec, "--config", experiment.task.config]
-    if experiment.featurizer.name != "vocabulary":
+    if experiment.featurizer.name != features_of(experiment.task.config):
         words += ["--features", experiment.featurizer.name]
+    if experiment.validation:
+        words.append("--held-out-frames" if experiment.validation == "frames" else "--validation")
     for name, value in experiment.params.items():
         words += ["--set", f"{name}={_setting(value)}"]
     if len(experiment.seeds) != 5:

@@ -5,6 +5,7 @@ import functools
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any, Literal
 
 import numpy as np
@@ -19,13 +20,16 @@ from rca_fab_bench.federation.blame import blaming
 from rca_fab_bench.federation.ledger import Ledger
 from rca_fab_bench.federation.own_code import OwnCode
 from rca_fab_bench.federation.roster import Roster
+from rca_fab_bench.federation.server import Personalised
 from rca_fab_bench.guard import running_a_method
 from rca_fab_bench.harness.methods import Method, MethodLike, find_method
 from rca_fab_bench.harness.snapshots import Notes, Snapshot
 from rca_fab_bench.results.model import CurvePoint
 from rca_fab_bench.runtimes.run import Run, Tap, seed_global_generators
 from rca_fab_bench.runtimes.scheduler import execute
+from rca_fab_bench.tasks.registry import features_of
 from rca_fab_bench.tasks.task import Task
+from rca_fab_bench.tasks.validation import Validation
 
 MOST_SEEDS = 100_000
 # How much is trained at once. Runs are limited by their servers' memory, clients by their states'.
@@ -41,7 +45,7 @@ class Experiment:
     """A method with its parameters, on one task, over some seeds.
 
     `disguise(roster, seed)`, if given, returns other records to train on. `keep` asks for the `models` and `notes`
-    of each trial. `max_epsilon` and `tap` go to each `Run`.
+    of each trial. `max_epsilon` and `tap` go to each `Run`. `validation` says how `scored_on` made the task.
     """
 
     method: Method
@@ -55,31 +59,35 @@ class Experiment:
     keep: tuple[Literal["models", "notes"], ...] = ()
     disguise: Any = None
     tap: Tap | None = None
+    validation: Validation = False
 
 
 def prepare(
     method: MethodLike,
     task: Task,
     params: Mapping[str, Any] | None = None,
-    features: str = "vocabulary",
+    features: str | None = None,
     seeds: int = 5,
     device: str = "auto",
 ) -> Experiment:
     """An experiment from a user's arguments, checked."""
     seeds, found = whole_number("seeds", seeds, 1, MOST_SEEDS), find_method(method)
-    return Experiment(found, task, found.bind(params or {}), featurizer(features), range(seeds), device)
+    kind = featurizer(features_of(task.config) if features is None else features)
+    return Experiment(found, task, found.bind(params or {}), kind, range(seeds), device)
 
 
 @dataclass
 class Trial:
     """What one seed gave: predictions [models, records] by test set, and the ledger.
 
-    There is one model, or one for each client when the method returns `Federation.local`'s.
+    There is one row, unless a record has neither a model of its site's nor a shared one: then each site's model
+    answers it, in a row of its own. Under a tap, `witnesses` has all that the shared model (None) and one site's said.
     """
 
     seed: int
     ledger: Ledger = field(default_factory=Ledger)
     predictions: Predictions = field(default_factory=dict)
+    witnesses: dict[int | None, NDArray[np.int64]] = field(default_factory=dict)
     read_text: bool = False
     curve: list[CurvePoint] = field(default_factory=list)
     model: Any = None
@@ -87,7 +95,10 @@ class Trial:
 
 
 class Featurized:
-    """A task under one featurizer: the roster, and all test texts in one shuffled list."""
+    """A task under one featurizer: the roster, and all test texts in one shuffled list.
+
+    `sites` has the place in the roster of each text's site, or -1 if that is no member.
+    """
 
     def __init__(self, task: Task, features: Featurizer, device: str) -> None:
         if device == "auto":  # Only large models read tokens.
@@ -102,6 +113,9 @@ class Featurized:
         order = randomness.permutation(randomness.key("test order"), len(texts))
         self.texts = [texts[row] for row in order.tolist()]
         self.x = features(self.texts)
+        members: dict[str | None, int] = {name: place for place, name in enumerate(task.site_names)}
+        names = [name for test in task.tests.values() for name in test.sites or repeat(None, len(test.texts))]
+        self.sites = np.array([members.get(name, -1) for name in names], np.int64)[order]
         ends = np.cumsum([len(test.texts) for test in task.tests.values()], dtype=np.int64)
         self.places = dict(zip(task.tests, np.split(np.argsort(order), ends), strict=False))
 
@@ -189,13 +203,47 @@ def _observe(experiment: Experiment, snapshot: Snapshot, trial: Trial, run: Run,
         return
     if not all(isinstance(model, torch.Tensor) for model in found):
         seed_global_generators(run.key("prediction"))
-    predicted = np.stack([models.predict(model, data.texts, data.x, run.roster.facts) for model in found])
-    predictions = {name: predicted[:, rows] for name, rows in data.places.items()}
+    owned = dict(zip(run.owners, found, strict=True))
+    predictions, answers = _predict(data, owned)
     if not final:
         accuracy = accuracies(experiment.task, predictions)
         trial.curve.append(CurvePoint(rounds=len(ledger.releases), bytes=ledger.bytes, accuracy=accuracy))
         return
     trial.predictions = predictions
     trial.read_text = any(each.read_text for each in ledger.exchanges) or any(map(models.reads_text, found))
+    if experiment.tap:
+        busiest = max(answers, key=lambda site: (-1, 0) if site is None else (len(answers[site]), site))
+        trial.witnesses = {site: answers[site] for site in (None, busiest) if site in answers}
     if "models" in experiment.keep:
-        trial.model = snapshot.as_the_callers(found if ledger.scored_at_clients else found[0], run.code)
+        trial.model = _as_returned(snapshot.as_the_callers(owned, run.code), experiment.task)
+
+
+def _predict(data: Featurized, owned: dict[int | None, Any]) -> tuple[Predictions, dict[int | None, Any]]:
+    """The predictions by test set, and by owner. Each model is given only the records that it answers for."""
+    unclaimed = ~np.isin(data.sites, [site for site in owned if site is not None])
+    stand_ins = {owner: row for row, owner in enumerate([None] if None in owned else owned)}
+    predicted = np.zeros((len(stand_ins) if unclaimed.any() else 1, len(data.texts)), np.int64)
+    answers = {}
+    for owner, model in owned.items():
+        own = data.sites == (-2 if owner is None else owner)
+        asked = own | unclaimed if owner in stand_ins else own
+        if asked.all():
+            answers[owner] = models.predict(model, data.texts, data.x, data.roster.facts)
+        elif len(rows := np.flatnonzero(asked)):
+            texts = [data.texts[row] for row in rows.tolist()]
+            answers[owner] = models.predict(model, texts, data.x[rows], data.roster.facts)
+        else:
+            continue
+        predicted[:, own] = answers[owner][own[asked]]
+        if owner in stand_ins and unclaimed.any():
+            predicted[stand_ins[owner], unclaimed] = answers[owner][unclaimed[asked]]
+    return {
+        name: predicted[: None if unclaimed[rows].any() else 1, rows] for name, rows in data.places.items()
+    }, answers
+
+
+def _as_returned(owned: dict[int | None, Any], task: Task) -> Any:
+    local = {task.site_names[site]: model for site, model in owned.items() if site is not None}
+    if None not in owned:
+        return list(local.values())
+    return Personalised(owned[None], local) if local else owned[None]

@@ -2,7 +2,9 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
+from rca_fab_bench.errors import BenchError
 from rca_fab_bench.reports import wording
 from rca_fab_bench.reports.columns import Column, columns
 from rca_fab_bench.reports.text_table import printable, text_table
@@ -18,6 +20,13 @@ _LEGEND = (
 _SITES = "Sites is the mean accuracy over the sites of the first test set, and P10 their 10th percentile."
 _SAMPLING = Column("sampling", "Sampling", lambda each: each.accuracy.sampling_ci95, wording.interval)
 _TOP = 5
+
+
+class Table(NamedTuple):
+    """`rows` start with the header. One that is a string heads a section."""
+
+    title: str
+    rows: list[Sequence[str] | str]
 
 
 def describe(result: Result) -> str:
@@ -52,21 +61,38 @@ def describe_rank(result: Result, others: Iterable[Result]) -> str:
     return "\n\n".join(["\n".join(lines), text_table(rows, "<<>"), "\n".join(_legend(found[:1]))])
 
 
-def leaderboard_tables(entries: Iterable[Result]) -> str:
-    """One table for each dataset and track, with a section for each group."""
+def tables_of(entries: Iterable[Result], config: str | None = None) -> tuple[list[Table], list[str]]:
+    """One table for each dataset and track, with a section for each group, and their legend."""
     ranked = all_rankings(entries)
+    present = dict.fromkeys(ranking.group.dataset.config for ranking in ranked)
+    if config is not None and config not in present:
+        known = printable(", ".join(present)) or "none"
+        raise BenchError(f"This leaderboard has no table for {config!r}. It has: {known}.")
+    ranked = [ranking for ranking in ranked if config in (None, ranking.group.dataset.config)]
     by_track = itertools.groupby(ranked, lambda ranking: ranking.group[:4])
-    tables = [_track_table(list(found)) for _, found in by_track]
-    return "\n\n".join([*tables, "\n".join(_legend(ranked))]) if tables else "There are no entries yet."
+    return [_track_table(list(found)) for _, found in by_track], _legend(ranked)
+
+
+def as_text(tables: Sequence[Table], legend: Sequence[str]) -> str:
+    parts = [f"{printable(title)}\n{text_table(rows, '<<>')}" for title, rows in tables]
+    return "\n\n".join([*parts, "\n".join(legend)]) if tables else "There are no entries yet."
+
+
+def leaderboard_tables(entries: Iterable[Result]) -> str:
+    return as_text(*tables_of(entries))
 
 
 def _legend(found: list[Ranking]) -> list[str]:
     results = [standing.result for ranking in found for standing in ranking.standings]
-    sites = [_SITES] if any(result.first_test.sites for result in results) else []
+    sites = (
+        [_SITES]
+        if any(column.key == "sites" for each in found for column in columns(each.standings[0].result))
+        else []
+    )
     return [*_LEGEND, *sites, *([f"† {wording.PERSONALISED}."] if any(map(wording.mark, results)) else [])]
 
 
-def _track_table(found: list[Ranking]) -> str:
+def _track_table(found: list[Ranking]) -> Table:
     group, table = found[0].group, _columns(found[0].standings[0].result)
     rows: list[Sequence[str] | str] = [_header(table)]
     for ranking in found:
@@ -74,8 +100,7 @@ def _track_table(found: list[Ranking]) -> str:
             note = wording.listed_elsewhere(ranking)
             rows.append(wording.group_title(ranking.group) + (f" ({note})" if note else ""))
             rows += [_row(standing, table) for standing in standings]
-    title = printable(f"{wording.TRACK_NAMES[group.track]} on {wording.data_title(group)}")
-    return f"{title}\n{text_table(rows, '<<>')}"
+    return Table(f"{wording.TRACK_NAMES[group.track]} on {wording.data_title(group)}", rows)
 
 
 def _columns(entry: Result) -> list[Column]:

@@ -269,6 +269,16 @@ class Leaderboard(Struct, kw_only=True, frozen=True):
     entries: list[Result]
 
 
+def weakest(guarantees: list[Privacy]) -> Privacy:
+    """The largest ε and δ of any, at the weakest unit and with the most trust."""
+    return msgspec.structs.replace(
+        max(guarantees, key=lambda privacy: privacy.epsilon),
+        delta=max(privacy.delta for privacy in guarantees),
+        unit="record" if any(privacy.unit == "record" for privacy in guarantees) else "client",
+        trusted_server=any(privacy.trusted_server for privacy in guarantees),
+    )
+
+
 def rounded_up(value: float) -> float:
     """To six digits, so that the printed value is a bound as well."""
     return float(decimal.Context(6, decimal.ROUND_UP).create_decimal(repr(value)))

@@ -7,14 +7,15 @@ from collections.abc import Hashable, Iterable
 
 import msgspec
 
-from rca_fab_bench.results.model import DatasetId, Result
+from rca_fab_bench.results.model import FEATURES, DatasetId, Result, weakest
 from rca_fab_bench.tasks import registry
 
 OVERALL = "overall"
+_WEAKEST_FIRST = ("centralized", "federated", "record-dp", "client-dp", "local")
 
 
 class Overall(Result, kw_only=True, frozen=True, dict=True):
-    """`entries` has each task's, `scores` all of theirs as "TASK TEST". Bytes are their sum, ε their largest."""
+    """`entries` has each task's, `scores` all of theirs as "TASK TEST". It has their weakest claim."""
 
     entries: dict[str, Result]
 
@@ -24,10 +25,10 @@ class Overall(Result, kw_only=True, frozen=True, dict=True):
 
 
 def overall(entries: Iterable[Result]) -> list[Overall]:
-    """One for each name that is on every task of the suite with the same code and settings, and on one track."""
+    """One for each name that is on every task of the suite with the same code and settings."""
     found: dict[Hashable, dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
     for entry in entries:
-        if entry.source and entry.source.kind == "code":
+        if entry.source and entry.track in _WEAKEST_FIRST:
             found[_setup(entry)][entry.dataset.config].append(entry)
     # A board may hold several revisions of a task's data. Each combination of them is a dataset of its own.
     return [
@@ -38,9 +39,8 @@ def overall(entries: Iterable[Result]) -> list[Overall]:
 
 
 def _setup(entry: Result) -> Hashable:
-    settings = entry.source, entry.params, entry.featurizer, entry.seeds
-    group = entry.track, entry.features, entry.privacy and entry.privacy.delta, entry.scorer_version
-    return entry.name, msgspec.json.encode(settings, order="sorted"), group
+    settings = entry.source, entry.params, entry.featurizer, entry.seeds, entry.scorer_version
+    return entry.name, msgspec.json.encode(settings, order="sorted")
 
 
 def _joined(parts: tuple[Result, ...]) -> Overall:
@@ -49,21 +49,21 @@ def _joined(parts: tuple[Result, ...]) -> Overall:
         "name",
         "method",
         "params",
-        "track",
-        "features",
         "featurizer",
         "seeds",
         "scorer_version",
         "source",
     )
-    privacy = max((part.privacy for part in parts if part.privacy), key=lambda p: p.epsilon, default=None)
-    trusted = any(part.privacy and part.privacy.trusted_server for part in parts)
+    track = min((part.track for part in parts), key=_WEAKEST_FIRST.index)
+    guarantees = [part.privacy for part in parts if part.privacy and track.endswith("-dp")]
     return Overall(
         **{field: getattr(parts[0], field) for field in shared},
         entries={part.dataset.config: part for part in parts},
         dataset=DatasetId(config=OVERALL, version=parts[0].dataset.version, sha256=digest),
         scores={f"{part.dataset.config} {test}": part.scores[test] for part in parts for test in part.tests},
-        privacy=privacy and msgspec.structs.replace(privacy, trusted_server=trusted),
+        track=track,
+        features=max((part.features for part in parts), key=FEATURES.index),
+        privacy=weakest(guarantees) if guarantees else None,
         random_labels={
             f"{part.dataset.config} {test}": accuracy
             for part in parts

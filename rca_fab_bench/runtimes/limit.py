@@ -13,7 +13,7 @@ def enforce_limit(run: Run, call: Call | None = None) -> None:
     if run.max_epsilon is None or (call and call.kind == "local"):
         return
     planned = [(call.sites, call.release.gaussian)] if call and call.release else []
-    if (call and not planned) or run.ledger.scored_at_clients or run.ledger.server_saw == "records":
+    if (call and not planned) or run.ledger.server_saw == "records":
         epsilon = math.inf
     elif call and (call.sampled or any(each.sampled for each in run.ledger.mechanisms)):
         return  # Sampled releases take seconds to account for, so that is done once, before anything is scored.

@@ -38,6 +38,7 @@ class Run:
     tap: Tap | None = None
     ledger: Ledger = field(default_factory=Ledger)
     models: list[Any] = field(default_factory=list)
+    owners: list[int | None] = field(default_factory=list)  # each model's site, or None for a shared one
     # What lies at the sites: their states, the digests of what they have been sent, and their own models by call.
     states: dict[int, dict[str, Any]] = field(default_factory=dict)
     received: dict[int, set[Hashable]] = field(default_factory=dict)

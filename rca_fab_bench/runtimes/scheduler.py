@@ -15,9 +15,10 @@ import numpy as np
 import torch
 from greenlet import getcurrent, greenlet
 
+from rca_fab_bench.errors import MethodError
 from rca_fab_bench.federation import hardware
 from rca_fab_bench.federation.blame import blaming
-from rca_fab_bench.federation.server import Call, Checkpoint, Federation, Link, LocalModels
+from rca_fab_bench.federation.server import Call, Checkpoint, Federation, Link, LocalModels, Personalised
 from rca_fab_bench.runtimes import batched, loop
 from rca_fab_bench.runtimes.limit import enforce_limit
 from rca_fab_bench.runtimes.run import Run, seed_global_generators
@@ -94,7 +95,7 @@ def _advance(run: Run, server: greenlet, reply: Any) -> Call | None:
         hardware.use_cores(large)
         reply = loop.serve(run, request)
         seed_global_generators(run.key("server"))
-    run.ledger.scored_at_clients = isinstance(request, LocalModels)
+    run.ledger.scored_at_clients = isinstance(request, LocalModels | Personalised)
     enforce_limit(run)
     _hand_over(run, request, final=True)
     for kept in (run.states, run.received, run.local_models, run.functions):
@@ -105,7 +106,17 @@ def _advance(run: Run, server: greenlet, reply: Any) -> Call | None:
 
 
 def _hand_over(run: Run, model: Any, final: bool) -> None:
-    run.models = run.local_models[model] if isinstance(model, LocalModels) else [model]
+    shared, local = [model], None
+    if isinstance(model, LocalModels):
+        shared, local = [], model
+    elif isinstance(model, Personalised):
+        shared, local = [model.shared], model.local
+    run.models, run.owners = shared, [None] * len(shared)
+    if local is not None:
+        if not isinstance(local, LocalModels) or local not in run.local_models:
+            raise MethodError("The sites' own models must be what fed.local returned in this run.")
+        run.models += run.local_models[local]
+        run.owners += run.ledger.exchanges[local.call].sites
     if run.observe:
         with blaming(run.method, run.hint), torch.no_grad():
             run.observe(run, final)

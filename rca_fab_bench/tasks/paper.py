@@ -1,12 +1,15 @@
 """The paper's task: a published config, read from its Parquet files, or a fresh draw."""
 
+import dataclasses
 import functools
 import re
 from typing import Any
 
+import numpy as np
+
 from rca_fab_bench.errors import BenchError
 from rca_fab_bench.generator.configs import CONFIGS, DEFAULT_CONFIG, VERSION, config_name, draw_parameters
-from rca_fab_bench.generator.sources import LABELS
+from rca_fab_bench.generator.sources import LABELS, read_bank
 from rca_fab_bench.generator.splits import CLIENT_ROWS, SPLITS, TEST_BANKS, Split, config_sha256, draw_clients
 from rca_fab_bench.guard import DATA_FILES, refuse_in_a_method
 from rca_fab_bench.tasks.config import About, Config
@@ -22,6 +25,9 @@ TESTS = {
     "test_id": About("In-distribution", "It has the training records' sentence frames.", "In-dist."),
     "test_template_disjoint": About("Template-disjoint", "It has sentence frames of its own.", "Disjoint"),
 }
+
+
+HELD_OUT_FRAMES = 2  # of each class
 
 
 class Partition(Config):
@@ -66,8 +72,34 @@ def as_test_set(split: Split) -> TestSet:
     return TestSet(split.id, split.text, split.label, split.frame_id)
 
 
+def with_held_out_frames(task: Task) -> Task:
+    """The task without the last frames of each class, and scored on the clients' records of those frames."""
+    train, validation = (load_split(task.config, split) for split in CLIENT_ROWS)
+    if train.text != task.texts:
+        raise BenchError(f"Frames can be held out only from the unchanged records of {task.config}.")
+    bank = read_bank("training")
+    frames = [
+        frame for end in np.cumsum(bank.counts) for frame in bank.frame_ids[end - HELD_OUT_FRAMES : end]
+    ]
+    held = np.isin(train.frame_id + validation.frame_id, frames)
+    ids, texts, labels, groups = (
+        np.array([*getattr(train, column), *getattr(validation, column)], object)[held].tolist()
+        for column in ("id", "text", "clean_label", "frame_id")
+    )
+    kept = np.flatnonzero(~held[: len(train.text)])
+    return dataclasses.replace(
+        task,
+        texts=[train.text[row] for row in kept],
+        labels=task.labels[kept],
+        sizes=tuple(np.bincount(train.client_id[kept]).tolist()),
+        tests={"held_out_frames": TestSet(ids, texts, np.array(labels, np.int64), groups)},
+    )
+
+
 def _task(config: str) -> Task:
     train, validation = (load_split(config, split) for split in CLIENT_ROWS)
+    names = tuple(f"fab{site}" for site in range(len(partition(config).sizes)))
+    sites = [names[site] for site in validation.client_id.tolist()]
     return Task(
         label_names=LABELS,
         texts=train.text,
@@ -76,6 +108,8 @@ def _task(config: str) -> Task:
         tests={name: as_test_set(_test_split(name)) for name in TESTS},
         version=VERSION,
         sha256=config_sha256([train, validation, *map(_test_split, TESTS)]),
+        site_names=names,
+        validation={"validation": dataclasses.replace(as_test_set(validation), sites=sites)},
     )
 
 

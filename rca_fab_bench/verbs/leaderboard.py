@@ -2,13 +2,18 @@
 
 import os
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 from rca_fab_bench.errors import BenchError
-from rca_fab_bench.reports.terminal import leaderboard_tables
+from rca_fab_bench.reports import export
+from rca_fab_bench.reports.terminal import as_text, tables_of
 from rca_fab_bench.reports.text_table import show
 from rca_fab_bench.results.board import Board, leaderboard_json
+from rca_fab_bench.results.model import Result
 from rca_fab_bench.results.stored import published_entries
+
+FORMATS = {"text": as_text, "markdown": export.markdown, "latex": export.latex}
 
 
 def board_with_page(folder: str | os.PathLike[str], writer: str = "board") -> Board:
@@ -18,11 +23,32 @@ def board_with_page(folder: str | os.PathLike[str], writer: str = "board") -> Bo
     return Board(folder, leaderboard_page, writer)
 
 
-def leaderboard(folder: str | os.PathLike[str] | None = None, *, as_json: bool = False) -> None:
+def leaderboard_table(
+    entries: Iterable[Result] | None = None, *, config: str | None = None, format: str = "text"
+) -> str:
+    """The tables of `entries`, by default the published ones, as "text", "markdown" or "latex".
+
+    `config` picks one task's, or "overall".
+    """
+    if format not in FORMATS:
+        raise BenchError(f"Unknown format {format!r}. Choose {', '.join(FORMATS)}.")
+    return FORMATS[format](*tables_of(published_entries() if entries is None else entries, config))
+
+
+def leaderboard(
+    folder: str | os.PathLike[str] | None = None,
+    *,
+    as_json: bool = False,
+    config: str | None = None,
+    format: str = "text",
+) -> None:
     """Print the tables of a leaderboard folder, and refresh its leaderboard.json and index.html.
 
     The default is `./leaderboard`. Where there is none, the published entries are printed instead.
+    `config` and `format` are as for `leaderboard_table`.
     """
+    if as_json and (config is not None or format != "text"):
+        raise BenchError("JSON holds all entries, so it takes no config and no format.")
     path = Path("leaderboard" if folder is None else folder).expanduser()
     if path.is_dir() and not os.access(path, os.W_OK):
         entries = Board(path).entries()
@@ -35,5 +61,9 @@ def leaderboard(folder: str | os.PathLike[str] | None = None, *, as_json: bool =
         note = "These are the published entries: there is no ./leaderboard folder here."
     else:
         raise BenchError(f"There is no leaderboard folder at {path}. `submit` starts one.")
-    show(leaderboard_json(entries).rstrip() if as_json else leaderboard_tables(entries))
+    show(
+        leaderboard_json(entries).rstrip()
+        if as_json
+        else leaderboard_table(entries, config=config, format=format)
+    )
     print(note, file=sys.stderr)

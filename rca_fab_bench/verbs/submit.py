@@ -1,5 +1,6 @@
 """Entering a method or predictions on a leaderboard, and showing where it stands."""
 
+import dataclasses
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -11,9 +12,13 @@ from rca_fab_bench.reports.terminal import describe, describe_rank
 from rca_fab_bench.reports.text_table import show
 from rca_fab_bench.results.board import name_taken
 from rca_fab_bench.results.model import Result, check_name
+from rca_fab_bench.results.overall import overall
 from rca_fab_bench.results.stored import published_entries
+from rca_fab_bench.tasks import registry
 from rca_fab_bench.tasks.registry import load_task
 from rca_fab_bench.verbs.leaderboard import board_with_page
+
+ALL = "all"
 
 Folder = str | os.PathLike[str]
 
@@ -24,7 +29,7 @@ def submit(
     *,
     config: str | None = None,
     params: Mapping[str, Any] | None = None,
-    features: str = "vocabulary",
+    features: str | None = None,
     seeds: int = FEWEST_SEEDS,
     draws: int = 0,
     leaderboard: Folder = "leaderboard",
@@ -35,15 +40,20 @@ def submit(
 
     A method is whatever `run` takes. Its source is kept with the entry, which is scored from that source and
     must pass replay. Predictions are a file, a DataFrame or a Dataset. If anything fails, nothing is written.
+    `config="all"` enters a method on each task of the overall table, and returns its `Overall` result.
     """
     submission = Submission(method_or_predictions, name, config, params, features, seeds, draws)
-    [entry] = submit_all([submission], leaderboard=leaderboard, overwrite=overwrite)
+    entries = submit_all([submission], leaderboard=leaderboard, overwrite=overwrite)
+    joined = overall(entries)
     if not quiet:
         board = board_with_page(leaderboard)
         rivals = {(each.name, each.dataset): each for each in [*published_entries(), *board.entries()]}
-        show(f"{describe(entry)}\n\n{describe_rank(entry, rivals.values())}")
-        show(f"\nEntered on {board.folder / 'index.html'}")
-    return entry
+        for entry in entries:
+            show(f"{describe(entry)}\n\n{describe_rank(entry, rivals.values())}\n")
+        if joined:
+            show(f"{describe_rank(joined[0], overall(rivals.values()))}\n")
+        show(f"Entered on {board.folder / 'index.html'}")
+    return joined[0] if joined else entries[0]
 
 
 def submit_all(
@@ -51,13 +61,23 @@ def submit_all(
 ) -> list[Result]:
     """Enter many submissions, trained in batches and replayed in one process. If any fails, none is entered."""
     refuse_in_a_method()
-    board, submissions = board_with_page(leaderboard), list(submissions)
+    board, submissions = board_with_page(leaderboard), [one for each in submissions for one in _by_task(each)]
     board.check()
     _check_names(submissions, [] if overwrite else board.entries())
     tables = [score_table(each) for each in submissions if each.is_predictions]
     code = [each for each in submissions if not each.is_predictions]
     methods = score_methods(code) if code else []
     return board.add_all([(tables if s.is_predictions else methods).pop(0) for s in submissions], overwrite)
+
+
+def _by_task(submission: Submission) -> list[Submission]:
+    if submission.config != ALL:
+        return [submission]
+    if submission.is_predictions:
+        raise BenchError(
+            f"Predictions belong to one task. Give one of {', '.join(registry.SUITE)} as the config."
+        )
+    return [dataclasses.replace(submission, config=config) for config in registry.SUITE]
 
 
 def _check_names(submissions: list[Submission], entries: list[Result]) -> None:

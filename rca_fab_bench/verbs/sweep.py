@@ -19,6 +19,7 @@ from rca_fab_bench.reports.figures import png
 from rca_fab_bench.reports.sweep.plot import plot
 from rca_fab_bench.reports.sweep.table import records, table
 from rca_fab_bench.results.model import Result
+from rca_fab_bench.tasks.validation import Validation
 
 TABLE_FILE = "sweep.csv"
 PLOT_FILE = "sweep.png"
@@ -34,9 +35,10 @@ def sweep(
     draws: int = 0,
     epsilon: float | Iterable[float] | None = None,
     params: Mapping[str, Any] | None = None,
-    features: str | Iterable[str] = "vocabulary",
+    features: str | Iterable[str] | None = None,
     seeds: int = 5,
     device: str = "auto",
+    validation: Validation = False,
     out: str | os.PathLike[str] = "sweep",
     workers: int | None = None,
     scheduler: str | None = None,
@@ -46,6 +48,7 @@ def sweep(
 
     An axis, and each value of `params`, is one value or a list. `epsilon` and `params` go to the methods that take
     them. `draws` stands for data seeds 1 to `draws`. The table and a plot are written to `out`.
+    `validation` is as for `run`: choose settings with it, never on a test set.
     If the method fails in some cells, the others are finished and written before the error is raised.
     """
     check_workers(workers, scheduler)
@@ -61,6 +64,7 @@ def sweep(
         features=features,
         seeds=seeds,
         device=device,
+        validation=validation,
     )
     folder = OutputFolder(out, "sweep")
     folder.check([TABLE_FILE, PLOT_FILE])

@@ -54,9 +54,9 @@ def train_arms(
             for arm, [trial] in zip(arms, trials, strict=True):
                 predicted = trial.predictions["test"]
                 if trial.ledger.scored_at_clients and sharing != "pooled":
-                    # Each site's own model answers for its records.
-                    owners = np.unique(records.sites[fold.train])[:, None] == records.sites[fold.test]
-                    predicted = np.where(owners, predicted, UNSCORED).max(0, keepdims=True)
+                    # A site without training records has no model of its own to score.
+                    trained = np.isin(records.sites[fold.test], records.sites[fold.train])
+                    predicted = np.where(trained, predicted, UNSCORED)
                 arm.predictions[fold.repeat, fold.test] = predicted[0]
                 arm.ledgers.append(trial.ledger)
     return arms
@@ -77,5 +77,6 @@ def _task(records: Records, fold: Fold, sharing: Sharing) -> Task:
     clients = {"pool": len(fold.train)} if sharing == "pooled" else clients
     texts, tests = ([records.texts[row] for row in rows.tolist()] for rows in (fold.train, fold.test))
     ids, labels = list(map(str, fold.test.tolist())), records.labels[fold.train]
-    test = {"test": TestSet(ids, tests, records.labels[fold.test], ids)}
+    owners = [records.site_names[site] for site in records.sites[fold.test].tolist()]
+    test = {"test": TestSet(ids, tests, records.labels[fold.test], ids, owners)}
     return Task(records.label_names, texts, labels, tuple(clients.values()), test, site_names=tuple(clients))

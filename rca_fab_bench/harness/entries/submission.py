@@ -34,7 +34,7 @@ class Submission:
     name: str
     config: str | None = None
     params: Mapping[str, Any] | None = None
-    features: str = "vocabulary"
+    features: str | None = None
     seeds: int = FEWEST_SEEDS
     draws: int = 0
 
@@ -91,7 +91,11 @@ def score_methods(submissions: Sequence[Submission]) -> list[Addition]:
 def score_table(submission: Submission) -> Addition:
     """Score predictions. Their file is kept whole, and a table in memory is kept as CSV."""
     given, name = submission.method_or_predictions, submission.name
-    if submission.params or (submission.features, submission.seeds, submission.draws) != ("vocabulary", 5, 0):
+    if (
+        submission.params
+        or submission.features not in (None, "vocabulary")
+        or (submission.seeds, submission.draws) != (5, 0)
+    ):
         raise BenchError("Parameters, features, seeds and draws apply to a method, not to predictions.")
     result = score_predictions(given, load_task(submission.config), name)
     if result.source:

@@ -9,7 +9,7 @@ import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -45,12 +45,11 @@ _UNREPEATABLE = (
 
 @dataclass(frozen=True)
 class _Recording:
-    """`predictions` has, by seed, those of the last model. `local` says that this is the last client's own."""
+    """`witnesses` has each trial's, by seed."""
 
     experiment: Experiment
     stem: Path
-    predictions: dict[int, NDArray[np.int64]]
-    local: bool
+    witnesses: dict[int, dict[int | None, NDArray[np.int64]]]
 
 
 def train_and_replay(
@@ -64,10 +63,12 @@ def train_and_replay(
         )
         seconds = SPARE_SECONDS + MOST_SLOWDOWN * (time.perf_counter() - start)
         recordings = {
-            index: _Recording(experiments[index], stems[index], _predictions(own), joined.scored_at_clients)
+            index: _Recording(
+                experiments[index], stems[index], {trial.seed: trial.witnesses for trial in own}
+            )
             for index, own in enumerate(trials)
             # A centralized result claims nothing that a leak could break.
-            if (joined := Ledger.joined(trial.ledger for trial in own)).track != "centralized"
+            if Ledger.joined(trial.ledger for trial in own).track != "centralized"
         }
         differences = _differences(
             {index: _on_decoys(each) for index, each in recordings.items()}, process, seconds
@@ -82,28 +83,31 @@ def train_and_replay(
     }
 
 
-def decoys(roster: Roster, seed: int, keep_last_client: bool = False) -> Roster:
-    """As many records, made up of parts of the true ones. The rarest class is the commonest, which is absent."""
+def decoys(roster: Roster, seed: int, kept: Mapping[int, int] | None = None) -> Roster:
+    """As many records, made up of parts of the true ones. The rarest class is the commonest, which is absent.
+
+    `kept` names, by seed, a client that keeps its true records.
+    """
     count, classes = len(roster.texts), len(roster.facts.label_names)
-    end = roster.starts[-2] if keep_last_client else count
-    first, second, third = randomness.uniform(randomness.bits(randomness.key("decoys", seed), 3), end)
-    rows, others = (np.r_[(each * count).astype(np.int64), end:count] for each in (first, second))
+    first, second, third = randomness.uniform(randomness.bits(randomness.key("decoys", seed), 3), count)
+    rows, others = ((each * count).astype(np.int64) for each in (first, second))
     urn = np.repeat(np.argsort(-np.bincount(roster.y, minlength=classes), kind="stable"), np.arange(classes))
+    labels = urn[(third * len(urn)).astype(np.int64)]
+    if kept and seed in kept:
+        own = roster.rows(kept[seed])
+        rows[own] = others[own] = np.arange(count)[own]
+        labels[own] = roster.y[own]
     words = [(roster.texts[row], roster.texts[other]) for row, other in zip(rows, others, strict=True)]
     texts = [one[: len(one) // 2] + another[len(another) // 2 :] for one, another in words]
-    return Roster(
-        roster.facts, texts, roster.x[rows], np.r_[urn[(third * len(urn)).astype(np.int64)], roster.y[end:]]
-    )
+    return Roster(roster.facts, texts, roster.x[rows], labels)
 
 
 def _on_decoys(recording: _Recording) -> _Recording:
     """A client's own model may depend on its own records, so one client keeps them. The seeds run backwards."""
-    disguise = _LAST_KEPT if recording.local else decoys
+    kept = {seed: site for seed, sites in recording.witnesses.items() for site in sites if site is not None}
+    disguise = functools.partial(decoys, kept=kept)
     experiment = replace(recording.experiment, disguise=disguise, seeds=recording.experiment.seeds[::-1])
     return replace(recording, experiment=experiment)
-
-
-_LAST_KEPT = functools.partial(decoys, keep_last_client=True)
 
 
 def _differences(recordings: dict[int, _Recording], process: FreshProcess, seconds: float) -> dict[int, str]:
@@ -134,16 +138,19 @@ def _play(recordings: Sequence[_Recording]) -> list[str | None]:
     return list(map(_difference, recordings, tapes, trials))
 
 
-def _predictions(trials: Sequence[Trial]) -> dict[int, NDArray[np.int64]]:
-    return {trial.seed: np.concatenate([rows[-1] for rows in trial.predictions.values()]) for trial in trials}
-
-
 def _difference(recording: _Recording, tapes: Tapes, trials: list[Trial]) -> str | None:
-    for seed, predicted in _predictions(trials).items():
-        if not tapes.ended(seed):
+    for trial in trials:
+        if not tapes.ended(trial.seed):
             return "it made fewer calls"
-        if (predicted != recording.predictions[seed]).mean() > (ROUNDING_SHARE if recording.local else 0):
-            return "its predictions changed" + (
-                " at a client that kept its own records" if recording.local else ""
-            )
+        recorded = recording.witnesses[trial.seed]
+        if [*map(len, recorded.values()), *recorded] != [
+            *map(len, trial.witnesses.values()),
+            *trial.witnesses,
+        ]:
+            return "it returned another kind of model"
+        for site, predicted in trial.witnesses.items():
+            if (predicted != recorded[site]).mean() > (0 if site is None else ROUNDING_SHARE):
+                return "its predictions changed" + (
+                    "" if site is None else " at a client that kept its own records"
+                )
     return None

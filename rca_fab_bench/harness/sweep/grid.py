@@ -15,6 +15,7 @@ from rca_fab_bench.harness.code_digest import package_digest
 from rca_fab_bench.harness.methods import Method, MethodLike, find_method
 from rca_fab_bench.harness.trials import MOST_SEEDS
 from rca_fab_bench.tasks.registry import find_config
+from rca_fab_bench.tasks.validation import Validation, check_validation
 
 MOST_CELLS = 100_000
 
@@ -30,6 +31,7 @@ class Cell:
     featurizer: Featurizer
     seeds: int
     device: str
+    validation: Validation
     key: str
 
 
@@ -43,9 +45,10 @@ def grid(
     draws: int = 0,
     epsilon: Any = None,
     params: Mapping[str, Any] | None = None,
-    features: Any = "vocabulary",
+    features: Any = None,
     seeds: int = 5,
     device: str = "auto",
+    validation: Validation = False,
 ) -> list[Cell]:
     """The distinct cells, checked. Each axis is one value or several; a parameter goes to the methods that take it."""
     seeds = whole_number("seeds", seeds, 1, MOST_SEEDS)
@@ -59,7 +62,7 @@ def grid(
     settings = _settings(found, params or {}, epsilon)
     named = {"config": config, "alpha": alpha, "clients": clients, "data_seed": data_seed}
     data = [_values(name, axis) for name, axis in named.items()]
-    featurizers = [featurizer(str(name)) for name in _values("features", features)]
+    featurizers = [None if name is None else featurizer(str(name)) for name in _values("features", features)]
     axes = [{name: values for name, values in settings.items() if method.accepts(name)} for method in found]
     count = sum(math.prod(map(len, [featurizers, *data, *own.values()])) for own in axes)
     if count > MOST_CELLS:
@@ -68,6 +71,9 @@ def grid(
     configs = [find_config(c, alpha=a, clients=k, seed=s) for c, a, k, s in itertools.product(*data)]
     if len({tuple(each.tests) for each in configs}) > 1:
         raise BenchError("These configs have different test sets. Sweep them one after another.")
+    for each in configs:
+        check_validation(each.name, validation)
+    defaults = {name: featurizer(name) for name in {each.features for each in configs}}
     cells: dict[str, Cell] = {}
     for label, method, own in zip(_labels(found), found, axes, strict=True):
         code = (
@@ -77,11 +83,14 @@ def grid(
         )
         bound = [method.bind(dict(zip(own, row, strict=True))) for row in itertools.product(*own.values())]
         digests = [(values, fingerprint(values)) for values in bound]
-        for each, kind, (values, digest) in itertools.product(configs, featurizers, digests):
+        for each, chosen, (values, digest) in itertools.product(configs, featurizers, digests):
+            kind = defaults[each.features] if chosen is None else chosen
             key = hashlib.sha256(
-                ascii((code, digest, each.identity, kind.name, seeds, device)).encode()
+                ascii((code, digest, each.identity, kind.name, seeds, device, validation)).encode()
             ).hexdigest()
-            cells.setdefault(key, Cell(label, method, values, each.name, kind, seeds, device, key[:32]))
+            cells.setdefault(
+                key, Cell(label, method, values, each.name, kind, seeds, device, validation, key[:32])
+            )
     return list(cells.values())
 
 

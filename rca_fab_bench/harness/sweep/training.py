@@ -13,6 +13,7 @@ from rca_fab_bench.harness.workers import PROCESS_GIGABYTES, completed
 from rca_fab_bench.results.model import Result
 from rca_fab_bench.results.stored import read_results
 from rca_fab_bench.tasks.registry import find_config, load_task
+from rca_fab_bench.tasks.validation import scored_on
 
 # A job is what a kill can lose and what one worker takes. Larger ones batch better, up to about these sizes.
 FEWEST_JOB_RUNS = 32
@@ -82,9 +83,18 @@ def _jobs(cells: Sequence[Cell], rosters: dict[str, int]) -> Iterator[list[Cell]
 
 
 def _train(cells: list[Cell]) -> list[Result | MethodError]:
-    tasks = {config: _load_task(config) for config in dict.fromkeys(cell.config for cell in cells)}
+    task = functools.cache(lambda config, validation: scored_on(_load_task(config), validation))
     runs = [
-        Experiment(c.method, tasks[c.config], c.params, c.featurizer, range(c.seeds), c.device) for c in cells
+        Experiment(
+            c.method,
+            task(c.config, c.validation),
+            c.params,
+            c.featurizer,
+            range(c.seeds),
+            c.device,
+            validation=c.validation,
+        )
+        for c in cells
     ]
     return _outcomes(runs)
 

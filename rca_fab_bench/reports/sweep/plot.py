@@ -10,9 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from rca_fab_bench.reports.figures import COLORS, GREY, new_figure
-from rca_fab_bench.reports.sweep.table import Average, axis_name, points, uncertainty, value_text
+from rca_fab_bench.reports.sweep.table import Average, axis_name, points, tests_in, uncertainty, value_text
 from rca_fab_bench.reports.text_table import printable
-from rca_fab_bench.tasks.registry import tests_of
 
 MOST_LINES = 14
 MOST_TICKS = 8
@@ -24,7 +23,7 @@ _MARKERS = "os^Dv<>"
 
 def plot(frame: pd.DataFrame) -> Figure:
     """A line for each setting of the other axes. Where no number varies, a dot for each setting."""
-    found, tests = points(frame), tests_of(frame["config"].iloc[0])
+    found, tests = points(frame), tests_in(frame)
     x_axis, first = _x_axis(found), next(iter(tests))
     lines: dict[tuple[tuple[str, Any], ...], list[Average]] = defaultdict(list)
     for point in found:

@@ -14,6 +14,7 @@ from rca_fab_bench.reports.text_table import text_table
 from rca_fab_bench.results.frame import load_results
 from rca_fab_bench.results.intervals import t_interval
 from rca_fab_bench.results.model import Result
+from rca_fab_bench.tasks.config import About
 from rca_fab_bench.tasks.registry import find_config, tests_of
 
 MOST_SUMMARY_ROWS = 60
@@ -33,6 +34,10 @@ class Average:
     def mean(self, column: str) -> float | None:
         values = [row[column] for row in self.rows if row.get(column) is not None]
         return statistics.fmean(values) if values else None
+
+    @property
+    def mark(self) -> str:
+        return " †" if any(row["personalised"] and row["epsilon"] is not None for row in self.rows) else ""
 
     def accuracy(self, test: str) -> float:
         return statistics.fmean(row[f"{test}_accuracy"] for row in self.rows)
@@ -57,9 +62,23 @@ def table(results: Mapping[Cell, Result]) -> pd.DataFrame:
         values = [_plain(cell.params.get(name)) for cell in results]
         axes[_TARGET if name == "epsilon" else _PARAM + name] = values
     scores = load_results(results.values()).drop(columns=["name", "method", "params"])
+    scored = {f"{test}_accuracy" for result in results.values() for test in result.scores}
+    scores = scores.drop(
+        columns=[each for each in scores if each.endswith("_accuracy") and each not in scored]
+    )
     scores["seeds"] = [cell.seeds for cell in results]
     counts = dict.fromkeys(["communication_bytes", "rounds"], "int64")
     return pd.concat([axes, scores.astype(counts)], axis=1)
+
+
+def tests_in(frame: pd.DataFrame) -> Mapping[str, About]:
+    """The sets that a sweep's cells were scored on."""
+    known = tests_of(frame["config"].iloc[0])
+    suffix = "_accuracy_sampling_low"
+    return {
+        name: known.get(name, About(name))
+        for name in (c.removesuffix(suffix) for c in frame if c.endswith(suffix))
+    }
 
 
 def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
@@ -85,7 +104,7 @@ def summary(frame: pd.DataFrame) -> str:
     found = points(frame)
     shown = found[:MOST_SUMMARY_ROWS]
     private = frame["epsilon"].notna().any()
-    tests = tests_of(frame["config"].iloc[0])
+    tests = tests_in(frame)
     header = [*map(axis_name, found[0].setting), *(about.title for about in tests.values())]
     rows = [[*header, *(["Random labels", "ε reached"] if private else [])]]
     for point in shown:
@@ -97,7 +116,12 @@ def summary(frame: pd.DataFrame) -> str:
             row += [wording.percent(point.mean(f"{next(iter(tests))}_random_labels")), _guarantee(point)]
         rows.append(row)
     more = [f"… and {len(found) - len(shown):,} more settings"] if len(found) > len(shown) else []
-    return "\n".join([text_table(rows, "<>"), *more, "", f"Accuracy in %, {uncertainty(found)}."])
+    notes = [f"Accuracy in %, {uncertainty(found)}."]
+    if any(point.mark for point in shown):
+        notes.append(f"† {wording.PERSONALISED}.")
+    if not frame["validation"].any():
+        notes.append("These are test scores. To choose settings, sweep with --validation.")
+    return "\n".join([text_table(rows, "<>"), *more, "", *notes])
 
 
 def uncertainty(found: list[Average]) -> str:
@@ -122,7 +146,7 @@ def _guarantee(point: Average) -> str:
     if any(row["epsilon"] is None for row in point.rows):
         return wording.MISSING
     unit = "record" if any(row["privacy_unit"] == "record" for row in point.rows) else "client"
-    return f"{wording.epsilon(max(row['epsilon'] for row in point.rows))} per {unit}"
+    return f"{wording.epsilon(max(row['epsilon'] for row in point.rows))} per {unit}{point.mark}"
 
 
 def _plain(value: Any) -> Any:
