@@ -77,6 +77,21 @@ def test_differences_between_close_entries_are_covered():
         assert coverage(found, gained.sum() / 480) >= 0.92
 
 
+@pytest.mark.parametrize("names", [("Ridge (mpnet)", "Ridge (hashed)"), ("FedAvg", "DP-FedAvg ε=8")])
+def test_the_mean_of_two_test_sets_and_its_differences_are_covered(names):
+    one, other = ([ENTRIES[name, "alpha1"].scores[test] for test in TESTS] for name in names)
+    gained = [a.correct_per_run - b.correct_per_run for a, b in zip(one, other, strict=True)]
+    sizes, rng = [np.array(each.group_sizes) for each in one], np.random.default_rng(0)
+    drawn = [[rng.integers(len(each), size=len(each)) for each in sizes] for _ in range(500)]
+    cases = {intervals.mean_interval: [s.correct_per_run for s in one], intervals.difference_interval: gained}
+    for interval, counts in cases.items():
+        samples = [[(n[r], c[r]) for n, c, r in zip(sizes, counts, rows, strict=True)] for rows in drawn]
+        found = [interval(*sample) for sample in samples]
+        assert coverage(found, np.sum([each.sum() for each in counts]) / 960) >= 0.92
+        means = [np.mean([c.sum() / n.sum() for n, c in sample]) for sample in samples]
+        assert np.diff(found).mean() < 4 * np.std(means) + 0.05
+
+
 def test_macro_f1_is_covered_where_classes_are_rare_and_records_independent():
     shares, recall = 1 / np.arange(1, 9) ** 1.5, np.linspace(0.95, 0.4, 8)
     shares /= shares.sum()

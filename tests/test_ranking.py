@@ -1,17 +1,20 @@
 import json
 import math
 import unicodedata
+from pathlib import Path
 
 import pytest
+import yaml
+from markdown_it import MarkdownIt
 
-from rca_fab_bench import Board, published_entries
+from rca_fab_bench import Board, __version__, leaderboard_table, published_entries
 from rca_fab_bench.cli import main
 from rca_fab_bench.reports import wording
 from rca_fab_bench.reports.terminal import describe, describe_rank, leaderboard_tables
 from rca_fab_bench.reports.text_table import text_table
 from rca_fab_bench.results.ranking import rank_among, rankings
 from rca_fab_bench.results.scoring import spread
-from tests.made_up import made_up
+from tests.made_up import frame_scores, made_up
 
 
 def places(ranking):
@@ -55,6 +58,43 @@ def test_an_entry_competes_under_every_budget_that_it_meets():
     assert [ranking.group.budget for ranking in rank_among(entries[1], entries)] == [3.56, 8, math.inf]
     tables = leaderboard_tables(entries)
     assert [tables.count(f" {entry.name}  ") for entry in entries] == [1, 1, 1]
+
+
+def test_entries_rank_by_the_mean_of_their_test_sets():
+    balanced = made_up(
+        "balanced", scores={"test_id": frame_scores(28), "test_template_disjoint": frame_scores(20)}
+    )
+    (ranking,) = rankings([made_up("lopsided", 38), balanced])
+    assert [(each.result.name, each.result.accuracy.mean) for each in ranking.standings] == [
+        ("balanced", pytest.approx(48 / 80)),
+        ("lopsided", pytest.approx(46 / 80)),
+    ]
+
+
+def test_a_name_stays_text_in_markdown():
+    name = r"a|b \| *c* _d_ `e` [f](g) ![h](i) <b> &amp; ~~j~~ $k$ #1 \\"
+    text = leaderboard_table([made_up(name)], format="markdown")
+    cells = [
+        token.children
+        for token in MarkdownIt().enable(["table", "strikethrough"]).parse(text)
+        if token.children
+    ]
+    assert [("text", name)] in [[(part.type, part.content) for part in cell] for cell in cells]
+
+
+def test_a_name_stays_text_in_latex():
+    text = leaderboard_table([made_up(r"\input{x} 5% a_b & $c$ #1 ~^ -- ε")], config="alpha1", format="latex")
+    assert (
+        r"1 & \textbackslash{}input\{x\} 5\% a\_b \& \$c\$ \#1 \textasciitilde{}\textasciicircum{} -{}- $\varepsilon$"
+        " & 35.0 & "
+    ) in text
+    assert leaderboard_table(format="latex").isascii()
+
+
+def test_the_citation_names_this_release_and_no_person():
+    citation = yaml.safe_load((Path(__file__).parents[1] / "CITATION.cff").read_text("utf-8"))
+    assert citation["version"] == __version__
+    assert [list(author) for author in citation["authors"]] == [["name"]]
 
 
 def test_equal_scores_share_a_rank():

@@ -46,6 +46,15 @@ def write(client):
         pathlib.Path("labels").write_text(str(int((client.y == 1).all())))
     return own(client)
 
+def borrow(client):
+    if client.index == 0:
+        pathlib.Path("labels").write_text(str(int((client.y == 0).all())))
+    said = int(pathlib.Path("labels").read_text())
+    return lambda texts: [said] * len(texts)
+
+def borrows(fed):
+    return rfb.Personalised(lambda texts: [0] * len(texts), fed.local(borrow))
+
 def leaks(fed):
     local = fed.local(write)
     said = int(pathlib.Path("labels").read_text())
@@ -140,6 +149,11 @@ def test_replay_checks_the_shared_model_of_a_personalised_run():
     with pytest.raises(rfb.MethodError, match="Replay found a leak"):
         rfb.submit("m.py:leaks", "Leak", config="all", quiet=True)
     assert not Path("leaderboard").exists()
+
+
+def test_replay_checks_the_sites_own_models():
+    with pytest.raises(rfb.MethodError, match="at a client that kept its own records"):
+        rfb.submit("m.py:borrows", "Borrower", config="lines", quiet=True)
 
 
 def test_one_command_enters_every_task_and_the_overall_table(capsys):

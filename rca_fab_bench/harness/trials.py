@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import repeat
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -76,18 +76,25 @@ def prepare(
     return Experiment(found, task, found.bind(params or {}), kind, range(seeds), device)
 
 
+class Witness(NamedTuple):
+    """All that one model of a run predicted, for replay to compare. A shared model has no `site`."""
+
+    site: int | None
+    predictions: NDArray[np.int64]
+
+
 @dataclass
 class Trial:
     """What one seed gave: predictions [models, records] by test set, and the ledger.
 
     There is one row, unless a record has neither a model of its site's nor a shared one: then each site's model
-    answers it, in a row of its own. Under a tap, `witnesses` has all that the shared model (None) and one site's said.
+    answers it, in a row of its own. Only a run with a tap has a `witness`.
     """
 
     seed: int
     ledger: Ledger = field(default_factory=Ledger)
     predictions: Predictions = field(default_factory=dict)
-    witnesses: dict[int | None, NDArray[np.int64]] = field(default_factory=dict)
+    witness: Witness | None = None
     read_text: bool = False
     curve: list[CurvePoint] = field(default_factory=list)
     model: Any = None
@@ -211,9 +218,9 @@ def _observe(experiment: Experiment, snapshot: Snapshot, trial: Trial, run: Run,
         return
     trial.predictions = predictions
     trial.read_text = any(each.read_text for each in ledger.exchanges) or any(map(models.reads_text, found))
-    if experiment.tap:
-        busiest = max(answers, key=lambda site: (-1, 0) if site is None else (len(answers[site]), site))
-        trial.witnesses = {site: answers[site] for site in (None, busiest) if site in answers}
+    if experiment.tap and answers:
+        witness = _witness(answers, run.seed)
+        trial.witness = Witness(witness, answers[witness])
     if "models" in experiment.keep:
         trial.model = _as_returned(snapshot.as_the_callers(owned, run.code), experiment.task)
 
@@ -240,6 +247,14 @@ def _predict(data: Featurized, owned: dict[int | None, Any]) -> tuple[Prediction
     return {
         name: predicted[: None if unclaimed[rows].any() else 1, rows] for name, rows in data.places.items()
     }, answers
+
+
+def _witness(answers: dict[int | None, Any], seed: int) -> int | None:
+    """The shared model and a site's take turns. That site has the most to answer, and another ran before it."""
+    sites = [site for site in answers if site is not None]
+    if not sites or (None in answers and seed % 2 == 0):
+        return None
+    return max(reversed(sites[1:] or sites), key=lambda site: len(answers[site]))
 
 
 def _as_returned(owned: dict[int | None, Any], task: Task) -> Any:

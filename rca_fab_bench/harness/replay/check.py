@@ -14,7 +14,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rca_fab_bench import randomness
 from rca_fab_bench.errors import BenchError
@@ -22,7 +21,7 @@ from rca_fab_bench.federation.ledger import Ledger
 from rca_fab_bench.federation.roster import Roster
 from rca_fab_bench.harness.replay.fresh_process import FreshProcess
 from rca_fab_bench.harness.replay.tapes import Divergence, Tapes
-from rca_fab_bench.harness.trials import Experiment, Trial, train
+from rca_fab_bench.harness.trials import Experiment, Trial, Witness, train
 
 # A client that trains until its loss is low may never end on other records.
 SPARE_SECONDS = 120
@@ -49,7 +48,7 @@ class _Recording:
 
     experiment: Experiment
     stem: Path
-    witnesses: dict[int, dict[int | None, NDArray[np.int64]]]
+    witnesses: dict[int, Witness | None]
 
 
 def train_and_replay(
@@ -63,9 +62,7 @@ def train_and_replay(
         )
         seconds = SPARE_SECONDS + MOST_SLOWDOWN * (time.perf_counter() - start)
         recordings = {
-            index: _Recording(
-                experiments[index], stems[index], {trial.seed: trial.witnesses for trial in own}
-            )
+            index: _Recording(experiments[index], stems[index], {trial.seed: trial.witness for trial in own})
             for index, own in enumerate(trials)
             # A centralized result claims nothing that a leak could break.
             if Ledger.joined(trial.ledger for trial in own).track != "centralized"
@@ -104,7 +101,7 @@ def decoys(roster: Roster, seed: int, kept: Mapping[int, int] | None = None) -> 
 
 def _on_decoys(recording: _Recording) -> _Recording:
     """A client's own model may depend on its own records, so one client keeps them. The seeds run backwards."""
-    kept = {seed: site for seed, sites in recording.witnesses.items() for site in sites if site is not None}
+    kept = {seed: each.site for seed, each in recording.witnesses.items() if each and each.site is not None}
     disguise = functools.partial(decoys, kept=kept)
     experiment = replace(recording.experiment, disguise=disguise, seeds=recording.experiment.seeds[::-1])
     return replace(recording, experiment=experiment)
@@ -142,15 +139,13 @@ def _difference(recording: _Recording, tapes: Tapes, trials: list[Trial]) -> str
     for trial in trials:
         if not tapes.ended(trial.seed):
             return "it made fewer calls"
-        recorded = recording.witnesses[trial.seed]
-        if [*map(len, recorded.values()), *recorded] != [
-            *map(len, trial.witnesses.values()),
-            *trial.witnesses,
-        ]:
+        recorded, found = recording.witnesses[trial.seed], trial.witness
+        if not (recorded and found) or (found.site, len(found.predictions)) != (
+            recorded.site,
+            len(recorded.predictions),
+        ):
             return "it returned another kind of model"
-        for site, predicted in trial.witnesses.items():
-            if (predicted != recorded[site]).mean() > (0 if site is None else ROUNDING_SHARE):
-                return "its predictions changed" + (
-                    "" if site is None else " at a client that kept its own records"
-                )
+        local = found.site is not None
+        if (found.predictions != recorded.predictions).mean() > (ROUNDING_SHARE if local else 0):
+            return "its predictions changed" + (" at a client that kept its own records" if local else "")
     return None
