@@ -8,6 +8,7 @@ from rca_fab_bench.errors import BenchError
 from rca_fab_bench.generator.checks import dataset_checks
 from rca_fab_bench.generator.configs import VERSION
 from rca_fab_bench.generator.parquet import MANIFEST, PUBLISHED_FOLDER
+from rca_fab_bench.tasks import freeform
 
 
 def publish(repo_id: str, *, private: bool = False, token: str | None = None) -> str:
@@ -20,6 +21,7 @@ def publish(repo_id: str, *, private: bool = False, token: str | None = None) ->
         raise BenchError(
             f"Nothing was uploaded, because the dataset fails these checks: {'; '.join(failed)}."
         )
+    freeform.read()  # refuses changed records
     files = [*json.loads((PUBLISHED_FOLDER / MANIFEST).read_bytes())["files"], MANIFEST]
     api = HfApi(token=token)
     try:

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -37,15 +38,19 @@ class Split:
 
     @cached_property
     def sha256(self) -> str:
-        """A digest of the columns in order: strings as UTF-8 lines, numbers as little-endian int64."""
-        digest = hashlib.sha256()
-        for column in (getattr(self, each.name) for each in fields(self)):
-            for start in range(0, len(column), 10_000):  # a large draw is never copied whole
-                block = column[start : start + 10_000]
-                digest.update(
-                    "\n".join([*block, ""]).encode() if isinstance(block, list) else block.astype("<i8")
-                )
-        return digest.hexdigest()
+        return columns_sha256(self)
+
+
+def columns_sha256(split: Any) -> str:
+    """A digest of a split's columns in order: strings as UTF-8 lines, numbers as little-endian int64."""
+    digest = hashlib.sha256()
+    for column in (getattr(split, each.name) for each in fields(split)):
+        for start in range(0, len(column), 10_000):  # a large draw is never copied whole
+            block = column[start : start + 10_000]
+            digest.update(
+                "\n".join([*block, ""]).encode() if isinstance(block, list) else block.astype("<i8")
+            )
+    return digest.hexdigest()
 
 
 def config_sha256(splits: Iterable[Split]) -> str:

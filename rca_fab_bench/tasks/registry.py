@@ -5,12 +5,14 @@ from typing import Any
 
 from rca_fab_bench.errors import BenchError
 from rca_fab_bench.guard import refuse_in_a_method
-from rca_fab_bench.tasks import paper, real
+from rca_fab_bench.tasks import freeform, paper, real
 from rca_fab_bench.tasks.config import About, Config
 from rca_fab_bench.tasks.sites import SPLITS, SiteConfig
 from rca_fab_bench.tasks.task import Task
 
-CONFIGS: dict[str, Config] = {config.name: config for config in [*paper.PUBLISHED, *real.REAL]}
+CONFIGS: dict[str, Config] = {
+    config.name: config for config in [*paper.PUBLISHED, freeform.FREEFORM, *real.REAL]
+}
 DEFAULT = paper.DEFAULT_CONFIG
 # The tasks that the overall table averages, and that the config "all" stands for.
 SUITE = ("freeform", "rail", "pipelines", "devices")
