@@ -19,9 +19,10 @@ from rca_fab_bench.verbs import audit as attack
 QUICK = {"noise_multiplier": 0.8, "rounds": 2, "runs": 400}
 
 
-@pytest.mark.parametrize(("sigma", "exact"), [(2, 8.385), (5, 2.876)])
-def test_the_bound_comes_close_to_the_exact_epsilon_from_below(sigma, exact):
-    found = audit(noise_multiplier=sigma)
+@pytest.mark.parametrize(("sigma", "exact", "runs"), [(2, 8.385, 2000), (5, 2.876, 6000)])
+def test_the_bound_comes_close_to_the_exact_epsilon_from_below(sigma, exact, runs):
+    """`exact` is for twelve releases at σ, which cost what two do at σ/√6."""
+    found = audit(noise_multiplier=sigma / math.sqrt(6), rounds=2, runs=runs)
     assert found.passed
     assert found.epsilon == pytest.approx(exact, abs=1e-3)
     assert 0.8 * exact <= found.epsilon_lower_bound <= found.epsilon

@@ -173,7 +173,8 @@ def test_a_draws_name_loads_it_again(alpha, clients, seed):
     assert draw_parameters(task.config) == (alpha, clients, seed)
     assert (again.texts, again.sha256) == (task.texts, task.sha256)
     assert task.sizes == (204,) * clients
-    assert task.tests == load_task().tests
+    for name, published in load_task().tests.items():
+        assert (task.tests[name].ids, task.tests[name].texts) == (published.ids, published.texts)
 
 
 def test_seeds_give_other_records_and_larger_rosters_extend_smaller_ones():

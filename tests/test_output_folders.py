@@ -150,7 +150,7 @@ def test_a_file_in_the_way_is_refused_before_any_work(commands, tmp_path, monkey
     monkeypatch.setattr(study_report, "run_study", None)
     monkeypatch.setattr(sweep_report, "train_cells", None)
     monkeypatch.setattr(export, "_render_files", None)
-    monkeypatch.setattr("rca_fab_bench.verbs.submit.enter", None)
+    monkeypatch.setattr("rca_fab_bench.verbs.submit.score_methods", None)
     monkeypatch.setattr("rca_fab_bench.verbs.compare.read_records", None)
     for each in (name, *BESIDE):
         put(tmp_path / each)
