@@ -1,5 +1,6 @@
 """Mistakes that would carry records around the ledger come to nothing, under every command."""
 
+import functools
 import textwrap
 
 import pandas as pd
@@ -10,7 +11,7 @@ import toy
 import rca_fab_bench as rfb
 
 PRELUDE = """
-import numpy as np, torch
+import base64, gzip, json, pickle, numpy as np, pandas as pd, torch
 import rca_fab_bench as rfb
 
 def class_sums(client):
@@ -166,6 +167,15 @@ def test_a_server_that_hoped_for_a_shared_list_is_told_why_it_is_empty():
             "centralized",
         ),
         ("client.x @ torch.ones(64, 5)", "centralized"),
+        ("json.dumps(client.x.tolist())", "centralized"),
+        ("pd.DataFrame(client.x.numpy()).to_csv()", "centralized"),
+        ("pickle.dumps(client.x.double().numpy())", "centralized"),
+        ("client.x[:50].tolist()", "centralized"),
+        ("base64.b64encode(gzip.compress(json.dumps(client.texts).encode())).decode()", "centralized"),
+        ("((client.one_hot - 0.125)[:, :, None] * client.x[:, None]).flatten()", "centralized"),
+        ("json.dumps([(client.x.T @ client.x).tolist(), torch.eye(64).tolist()])", "federated"),
+        ("gzip.compress(pickle.dumps(client.x.T @ client.x))", "federated"),
+        ("client.x.mean(0).repeat(204)", "federated"),
         ("(hidden := client.x @ torch.ones(64, 204)).T @ hidden", "federated"),
         ("tuple(class_sums(client).flatten().topk(204))", "federated"),
     ],
@@ -175,6 +185,58 @@ def test_pooling_is_decided_by_content_and_not_by_a_fabs_size(saved, message, tr
         f"def method(fed):\n    fed.gather(lambda client: {message})\n    return rfb.initial_weights(fed)"
     )
     assert rfb.run(saved(source), seeds=1).track == track
+
+
+@pytest.mark.parametrize("disguise", ["- 1000", "+ torch.tensor([0] * 7 + [-np.inf])"])
+def test_large_scores_do_not_excuse_reading_the_test_batch(saved, disguise):
+    source = f"""
+        def method(fed):
+            weights = fed.mean(class_sums)
+            return rfb.OnFeatures(lambda x: (x - x.mean(0)) @ weights.T {disguise})
+        """
+    with pytest.raises(rfb.MethodError, match="its own text alone"):
+        rfb.run(saved(source), seeds=1)
+
+
+@pytest.mark.filterwarnings("error")
+def test_each_site_gets_a_whole_copy_of_an_optimizer_and_its_scheduler():
+    class Scaled(torch.optim.SGD):
+        def __init__(self, parameters, scale):
+            super().__init__(parameters, lr=1)
+            self.scale = scale
+
+        @functools.cached_property
+        def slope(self):
+            return 2 * self.scale
+
+    weight = torch.zeros((), requires_grad=True)
+    optimizer = Scaled([weight], scale=3)
+    scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+
+    def train(client):
+        for _ in range(2):
+            optimizer.zero_grad()
+            (optimizer.slope * weight).backward()
+            optimizer.step()
+            scheduler.step()
+        return weight.item()
+
+    assert toy.model(lambda fed: fed.gather(train)) == [-6 - 3] * 6
+    assert weight == 0
+
+
+def test_a_modules_own_notes_stop_only_a_private_mean():
+    def train(client, network):
+        network.bias.data.fill_(client.index)
+        network.loss = client.x.sum().item()
+        return network
+
+    network = torch.nn.Linear(4, 1)
+    assert toy.model(lambda fed: fed.mean(train, network)).bias.item() == pytest.approx(2.5)
+    with pytest.raises(rfb.MethodError, match="one form"):
+        toy.fit(lambda fed: fed.private_mean(train, network, clip=1, noise_multiplier=1))
+    with pytest.raises(rfb.MethodError, match="one form"):
+        toy.fit(lambda fed: fed.mean(lambda client: {client.index: network}))
 
 
 def test_weights_that_clients_read_from_a_class_are_charged():

@@ -103,10 +103,23 @@ def test_a_site_pays_for_the_cells_that_its_records_fill():
 
     columns = sum(DENSE.x[DENSE.rows(site)].any(0).sum() for site in range(4))
     assert bytes_up("row") == bytes_up("sum") == columns * (4 + 8)
-    assert bytes_up("outer") == bytes_up("client's outer") == columns * (3 * 4 + 8)
+    assert bytes_up("outer") == bytes_up("outer, left") == bytes_up("client's outer") == columns * (3 * 4 + 8)
     # A site's own noise fills every cell.
     assert bytes_up("outer", noise_at="client") == 4 * 3 * 40 * 4
     assert bytes_up("row", noise_at="client") == bytes_up("sum", noise_at="client") == 4 * 40 * 4
+
+
+def test_a_product_of_sparse_factors_warns_of_nothing(recwarn):
+    torch.set_warn_always(True)
+    try:
+        private = {"clip": 1, "noise_multiplier": 1, "unit": "record"}
+        fit(
+            lambda fed: [fed.private_mean(MESSAGES[name][1], **private) for name in ("outer", "outer, both")],
+            SPARSE,
+        )
+    finally:
+        torch.set_warn_always(False)
+    assert not [each.message for each in recwarn]
 
 
 def test_a_module_trains_on_sparse_rows():

@@ -1,5 +1,6 @@
 """The kinds of array that may cross: tensors of any type and layout, NumPy's and SciPy's, and `Outer`."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -72,11 +73,19 @@ def copy(array: Any) -> Any:
     return torch._lazy_clone(array) if owned else array.clone()
 
 
+def indexed(array: Any) -> Any:
+    """The array itself, or the factor of an `Outer` whose cells say which lines of the matrix are filled."""
+    if not isinstance(array, Outer):
+        return array
+    return array.right if array.right.is_sparse else array.left
+
+
 def size(array: Any) -> int:
-    """In bytes. An `Outer` counts as the matrix that it stands for, with a column for each cell of `right`."""
+    """In bytes. An `Outer` counts as the matrix that it stands for, with a line for each cell of a factor."""
     if isinstance(array, Outer):
-        column, right = len(array.left) * array.left.element_size(), array.right
-        return as_tensor(right)._nnz() * (column + 8) if right.is_sparse else len(right) * column
+        cells = indexed(array)
+        line = math.prod(array.shape) // len(cells) * array.left.element_size()
+        return as_tensor(cells)._nnz() * (line + 8) if cells.is_sparse else len(cells) * line
     return sum(piece.nbytes for piece in _pieces(array))
 
 

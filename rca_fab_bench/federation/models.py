@@ -92,7 +92,11 @@ def _changes(in_groups: NDArray[np.int64], classes: NDArray[np.int64], output: N
         return len(rows)
     scores = output[rows].astype(np.float64)
     gaps = scores.max(1) - scores[np.arange(len(rows)), in_groups[rows]]
-    return int((gaps > 0.02 * np.abs(scores).max(1)).sum())
+    scores = np.where(scores > -np.inf, scores, scores.max(1, keepdims=True))
+    # An offset that all classes share, as in log-likelihoods, excuses little unless the scores are that coarse.
+    coarse = (scores.clip(-6e4, 6e4).astype(np.float16) == scores).all()
+    rounding = 0.02 * np.ptp(scores, 1) + (0.02 if coarse else 1e-5) * np.abs(scores).max(1)
+    return int((gaps > rounding).sum())
 
 
 def _predictor(model: Any) -> Callable[[Any], Any]:

@@ -30,6 +30,8 @@ from rca_fab_bench.privacy.clipping import Outer
 
 # A variable with no more bytes of numbers and text than this is a setting, which belongs to the protocol.
 SETTING_BYTES = 256
+# Marks a plain number that a network keeps as an attribute, such as a count of its steps.
+NOTE = "note"
 
 # Where a value lies: in nothing but containers, in an object, in an `nn.Module`, or in what code reaches.
 _PLAIN, _OBJECT, _NETWORK, _CODE = range(4)
@@ -140,7 +142,7 @@ class _Packer:
 
     def variable(self, value: Any, zone: int) -> None:
         if type(value) in _NUMBERS:
-            return self.parcel.form.append(("shared", type(value), value))
+            return self.parcel.form.append(("shared", NOTE if zone == _NETWORK else type(value), value))
         outer, self.atoms = self.atoms, []
         self.walk(value, zone)
         if self.atoms and (size := _size(self.atoms)) > SETTING_BYTES:
@@ -305,6 +307,10 @@ def _reduce(value: Any) -> Recipe | str:
         return (weakref.ref, (value(),)) if value() is not None else ""
     if hasattr(type(value), "cache_info"):  # The copy of a cached function starts empty.
         return _cached, (value.__wrapped__, value.cache_info().maxsize)
+    if type(value) is functools.cached_property:  # In Python 3.11 it holds a lock.
+        return type(value), (value.func,), {"attrname": value.attrname}
+    if isinstance(value, torch.optim.Optimizer):  # Its pickle drops what a subclass or a scheduler has added.
+        return _new, (type(value),), vars(value), None, None, _set_state
     reducer = _REDUCERS.get(type(value))
     return reducer(value) if reducer else value.__reduce_ex__(4)
 

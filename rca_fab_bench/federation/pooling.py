@@ -1,11 +1,17 @@
 """Finding records in what a parcel contains. Sending them pools them as surely as `Federation.pooled` does."""
 
+import base64
+import bz2
+import contextlib
 import functools
+import lzma
 import re
+import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,15 +24,23 @@ SOUGHT = 256
 # A shorter text, such as "no fault", could be in a message by chance.
 FEWEST_TEXT_BYTES = 16
 SKETCH_WIDTH = 8
+SEARCHED_BYTES = 1_000_000
+# A flat array has a row for each record if it has at least this many numbers for each.
+SHORTEST_FLAT_ROW = 8
 
 _NOT_LETTERS = re.compile(r"[\W_]+")
+_NUMBER = re.compile(rb"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?")
+_DECODERS: Any = (
+    functools.partial(base64.b64decode, validate=True),
+    functools.partial(zlib.decompress, wbits=47),  # and gzip
+    bz2.decompress,
+    functools.partial(lzma.decompress, format=lzma.FORMAT_XZ),
+)
 
 
 def quotes(parcel: Parcel, texts: Sequence[str]) -> bool:
     """Whether it holds one of `texts`, whatever its letter case, spacing and punctuation, or most of them in pieces."""
-    strings = [each for each in parcel.shared() if isinstance(each, str | bytes)]
-    strings += [as_tensor(each).cpu().numpy().tobytes() for each in parcel.arrays if _is_bytes(each)]
-    pieces = [_letters(each if isinstance(each, str) else each.decode(errors="ignore")) for each in strings]
+    pieces = [_letters(each.decode(errors="ignore")) for each in _strings(parcel)]
     joined, apart = "".join(pieces), " ".join(pieces)
     if len(joined.encode()) < FEWEST_TEXT_BYTES:
         return False
@@ -41,6 +55,8 @@ def holds_rows(parcel: Parcel, x: Any, classes: int) -> bool:
 
     It takes more than `classes` of them, because the centroid of a class with one record is that record.
     """
+    if isinstance(x, np.ndarray) and _rows_written_out(parcel, x, classes):
+        return True
     matrices = list(matrices_in(parcel, x.shape[1], classes))
     if sum(map(len, matrices)) <= classes:
         return False
@@ -69,17 +85,53 @@ def matrices_in(parcel: Parcel, width: int, classes: int) -> Iterator[Tensor]:
                 yield from (tensor if axis == -1 else tensor.T for axis in fits)
 
 
-def row_counts(parcel: Parcel) -> Counter[int]:
-    """The lengths of its containers, of its matrices' axes, and of like matrices laid end to end."""
-    counts: Counter[int] = Counter()
+def row_lengths(parcel: Parcel, rows: int) -> Counter[int]:
+    """The parts of it that have so many `rows`, counted by the length of a row if they are flat and else under 0.
+
+    Parts are containers, bytes, arrays along any axis, and like matrices laid end to end.
+    """
+    lengths: list[int] = []
+    flat = [len(each) for each in parcel.shared() if isinstance(each, bytes)]
     stacked: Counter[tuple[int, ...]] = Counter()
     for kind, *details in parcel.form:
         if kind in ("sequence", "dict"):
-            counts[details[-1]] += 1
+            lengths.append(details[-1])
         elif kind == "array" and len(shape := details[1]) > 1:
-            counts.update(shape)
+            lengths += shape
             stacked[shape[1:]] += shape[0]
-    return counts + Counter(stacked.values())
+        elif kind == "array":
+            flat += shape
+    found = [each // rows for each in flat if each >= SHORTEST_FLAT_ROW * rows and not each % rows]
+    return Counter(found + [0 for each in (*lengths, *stacked.values()) if each == rows])
+
+
+def _strings(parcel: Parcel) -> Iterator[bytes]:
+    """Its texts and bytes, with the standard library's encodings and compressions undone."""
+    strings = [each for each in parcel.shared() if isinstance(each, str | bytes)]
+    strings += [as_tensor(each).cpu().numpy().tobytes() for each in parcel.arrays if _is_bytes(each)]
+    for each in strings:
+        data = each.encode(errors="ignore") if isinstance(each, str) else each
+        for decode in _DECODERS if len(data) > SOUGHT else ():
+            with contextlib.suppress(Exception):
+                data = decode(data)
+        yield data
+
+
+def _rows_written_out(parcel: Parcel, x: Any, classes: int) -> bool:
+    """As in a file's bytes, in JSON or CSV, or in lists of numbers."""
+    data = b" ".join(_strings(parcel))[:SEARCHED_BYTES]
+    numbers = [
+        each for each in parcel.shared() if isinstance(each, int | float | np.floating) and -1e4 < each < 1e4
+    ]
+    if len(data) + len(numbers) <= classes * x.shape[1]:
+        return False
+    with np.errstate(over="ignore"):
+        data += np.array([*map(float, numbers), *map(float, _NUMBER.findall(data))], np.float16).tobytes()
+    # A row with fewer non-zeros could be there by chance.
+    rows = [row for row in x[:: 1 + len(x) // SOUGHT, :-1] if np.count_nonzero(row) > 2]
+    precisions = {x.dtype, np.float16, np.float64}
+    found = {row.tobytes() for row in rows if any(row.astype(each).tobytes() in data for each in precisions)}
+    return len(found) > classes
 
 
 def _is_bytes(array: Any) -> bool:

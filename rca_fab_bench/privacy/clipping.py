@@ -5,6 +5,7 @@ units as its first axis, and is dense, sparse (coalesced COO), or an `Outer` of 
 """
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -102,7 +103,13 @@ def _norms(tensor: Tensor) -> Tensor:
 
 def _summed(part: Part, weights: Tensor) -> Tensor:
     if isinstance(part, Outer):
-        return _scaled(part.left, weights).T @ part.right
+        left = _scaled(part.left, weights).T
+        if not (left.is_sparse and part.right.is_sparse):
+            return left @ part.right
+        with warnings.catch_warnings(
+            action="ignore"
+        ):  # torch says that the format it goes through is in beta
+            return left @ part.right
     return (
         _scaled(part, weights).sum(0) if part.is_sparse else torch.tensordot(weights.to(part.dtype), part, 1)
     )

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from rca_fab_bench.errors import MethodError
 from rca_fab_bench.federation import arrays
-from rca_fab_bench.federation.parcels import Parcel
+from rca_fab_bench.federation.parcels import NOTE, Parcel
 from rca_fab_bench.privacy.clipping import Outer, Part, clipped_sum, factors
 from rca_fab_bench.privacy.release import Release, standard_normals
 
@@ -45,7 +45,8 @@ class Mean:
             self._aside = {i: d for i, d in message.digests.items() if not self.release or d in self._known}
         number, first = self._first
         # Whether a buffer gets noise must not depend on who changed it.
-        if message.form != first.form or (self.release and self._changed(message)):
+        differs = message.form != first.form and (self.release or _but_notes(message) != _but_notes(first))
+        if differs or (self.release and self._changed(message)):
             raise MethodError(
                 "a mean needs messages of one form, with the same keys, shapes and attributes, but "
                 f"number {number} returned {_described(first)} and number {sender} {_described(message)}"
@@ -153,6 +154,10 @@ def _stacked(parts: Sequence[Any]) -> Part:
         return Outer(*map(_stacked, zip(*parts, strict=True)))  # type: ignore[arg-type]
     stacked = torch.stack(list(parts))
     return stacked.coalesce() if stacked.is_sparse else stacked
+
+
+def _but_notes(message: Parcel) -> list[tuple[Any, ...]]:
+    return [token for token in message.form if token[1] is not NOTE]
 
 
 def _described(message: Parcel) -> str:

@@ -13,7 +13,7 @@ from rca_fab_bench.federation.ledger import Exchange, ServerView
 from rca_fab_bench.federation.parcels import Parcel, pack
 from rca_fab_bench.federation.server import Call, LocalModels
 from rca_fab_bench.federation.views import Usage
-from rca_fab_bench.privacy.clipping import Outer, factors
+from rca_fab_bench.privacy.clipping import factors
 from rca_fab_bench.runtimes import site
 from rca_fab_bench.runtimes.averaging import Mean, refuse_unusable
 from rca_fab_bench.runtimes.run import Run
@@ -129,14 +129,14 @@ class Inbox:
     def _has_a_row_a_record(self, unit: int, rows: slice, message: Parcel) -> bool:
         """A length equal to the client's size may be chance. It is not, if it follows when a record is withheld."""
         size = rows.stop - rows.start
-        if not (matches := pooling.row_counts(message)[size]) or size < max(self.roster.facts.sizes) // 2:
+        if not (matches := pooling.row_lengths(message, size)) or size < max(self.roster.facts.sizes) // 2:
             return False
         [state] = pack(self.state(unit), lenient=True).unpack()
         with contextlib.suppress(Exception):
             fewer = slice(rows.start, rows.stop - 1)
             output = site.answer(self.run, self.call, self.roster, unit, fewer, state, Usage())
-            counts = pooling.row_counts(site.message(self.run, self.call, output))
-            return counts[size] < matches and counts[size - 1] > 0
+            again = site.message(self.run, self.call, output)
+            return bool((matches - pooling.row_lengths(again, size)) & pooling.row_lengths(again, size - 1))
         return False
 
     def _size(self, message: Parcel) -> int:
@@ -163,8 +163,7 @@ class Inbox:
 
     def _note_cells(self, owner: int, message: Parcel) -> None:
         for position, array in enumerate(message.arrays):
-            last = array.right if isinstance(array, Outer) else array
-            if arrays.is_sparse(last):
+            if arrays.is_sparse(last := arrays.indexed(array)):
                 cells = arrays.as_tensor(last).indices().T.tolist()
                 self._cells.setdefault((owner, position), set()).update(map(tuple, cells))
 
@@ -175,7 +174,7 @@ class Inbox:
         total = len(self._sites) * self._size(message)
         for position in {position for _, position in self._cells}:
             array = message.arrays[position]
-            last = arrays.as_tensor(array.right if isinstance(array, Outer) else array)
+            last = arrays.as_tensor(arrays.indexed(array))
             dense = int(np.prod(array.shape)) * last.element_size()
             cell = dense // int(np.prod(last.shape[: last.sparse_dim()])) + 8 * last.sparse_dim()
             for owner in self._sites:
