@@ -11,7 +11,10 @@ from rca_fab_bench import Federation, Outer, Record, batched, noise_for
 @batched
 def gradient(record: Record, weights: Tensor) -> Outer:
     """The gradient of one record's cross-entropy [classes, features]."""
-    return Outer((weights @ record.x).softmax(0) - record.one_hot, record.x)
+    x = record.x
+    # With sparse features `@` would make each record copy all the weights.
+    scores = weights[:, x.indices()[0]] @ x.values() if x.is_sparse else weights @ x
+    return Outer(scores.softmax(0) - record.one_hot, x)
 
 
 def dp_sgd(

@@ -1,7 +1,5 @@
 """One-shot ridge regression on the labels. Its statistics add up, so skew between clients changes nothing."""
 
-import functools
-
 import torch
 from torch import Tensor
 
@@ -12,20 +10,13 @@ from rca_fab_bench.baselines.zero_shot import zero_shot
 MOST_FEATURES = 8192
 
 
-@functools.lru_cache(maxsize=1)
-def upper_triangle(width: int, device: torch.device) -> Tensor:
-    """Where the cells of a square matrix's upper triangle are, counted row by row."""
-    rows, columns = torch.triu_indices(width, width, device=device)
-    return rows * width + columns
-
-
 def moments(client: Client) -> tuple[Tensor, Tensor]:
     """The upper triangle of the mean of x xᵀ, and the mean of y xᵀ [classes, features]."""
-    x = client.x
+    x = client.x.to_dense()
     # Hashed n-grams are wide and nearly all zeros. Skipping those is five times as fast.
     sparse = client.n_features > 256 and x.count_nonzero() < x.numel() / 10
     gram = (x.to_sparse() if sparse else x).T @ x
-    triangle = gram.take(upper_triangle(client.n_features, client.device))
+    triangle = torch.cat([row[first:] for first, row in enumerate(gram)])
     return triangle / client.n_records, client.one_hot.T @ x / client.n_records
 
 
@@ -39,7 +30,8 @@ def ridge(fed: Federation, penalty: float = 1.0, balanced: bool = True, prior: f
     if penalty <= 0:
         raise BenchError(f"penalty must be above 0, not {penalty}")
     triangle, cross = (moment.double() for moment in fed.mean(moments))
-    cells = upper_triangle(fed.n_features, fed.device)
+    rows, columns = torch.triu_indices(fed.n_features, fed.n_features, device=fed.device)
+    cells = rows * fed.n_features + columns
     gram = triangle.new_empty(fed.n_features, fed.n_features)
     gram.put_(cells, triangle).T.put_(cells, triangle)
 

@@ -22,7 +22,7 @@ SIZE_ENERGY = 0.25
 def marks(client: Client, gain: Tensor, smoothing: float, power: float, sharpness: float) -> Tensor:
     """How common each word is in each class, and how particular to it [classes, words], with norm 1."""
     labels = client.one_hot
-    centroids = labels.T @ client.x[:, :-1].clamp(min=0) / (labels.sum(0)[:, None] + smoothing).clamp(min=1)
+    centroids = (labels.T @ client.x.relu())[:, :-1] / (labels.sum(0)[:, None] + smoothing).clamp(min=1)
     table = gain * centroids**power * normalize(centroids, p=1, dim=0) ** sharpness
     return normalize(table.flatten(), dim=0).view_as(table)
 

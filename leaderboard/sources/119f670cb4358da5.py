@@ -17,15 +17,19 @@ CENTRE_SHARE = 0.05  # of the budget
 LARGEST_STEP = 4.0  # Longer steps overshoot, however little noise there is.
 
 
+def without_intercept(x: Tensor) -> Tensor:
+    return (x.to_dense() if x.is_sparse else x)[:-1]
+
+
 @batched
 def features_and_label(record: Record) -> tuple[Tensor, Tensor]:
     """The label is halved to leave more of the norm to the features, which have many more coordinates."""
-    return record.x[:-1], record.one_hot / 2
+    return without_intercept(record.x), record.one_hot / 2
 
 
 @batched
 def residual(record: Record, slopes: Tensor, shares: Tensor, centre: Tensor) -> Outer:
-    x = normalize(record.x[:-1] - centre, dim=0)
+    x = normalize(without_intercept(record.x) - centre, dim=0)
     return Outer(record.one_hot - shares - slopes @ x, x)
 
 

@@ -19,7 +19,8 @@ def zero_shot(fed: Federation) -> Tensor:
     descriptions = tomllib.loads(file.read_text(encoding="utf-8"))
     if not descriptions.keys() >= set(fed.label_names):
         descriptions = {name: [name.replace("_", " ")] for name in fed.label_names}
-    centroids = torch.stack([fed.featurize(descriptions[name])[:, :-1].mean(0) for name in fed.label_names])
+    rows = (fed.featurize(descriptions[name]).to_dense() for name in fed.label_names)
+    centroids = torch.stack([each[:, :-1].mean(0) for each in rows])
     # What all the descriptions have in common says nothing about the class.
     centre = centroids.mean(0)
     slopes = normalize(centroids - centre)
