@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 from rca_fab_bench.errors import BenchError
@@ -18,9 +19,11 @@ FORMATS = {"text": as_text, "markdown": export.markdown, "latex": export.latex}
 
 def board_with_page(folder: str | os.PathLike[str], writer: str = "board") -> Board:
     """A board that keeps its index.html up to date."""
-    from rca_fab_bench.reports.leaderboard import leaderboard_page
+    from rca_fab_bench.reports.leaderboard import DOCS, leaderboard_page
 
-    return Board(folder, leaderboard_page, writer)
+    above = Path(folder).expanduser().resolve().parent
+    beside_docs = all((above / page).is_file() for page in DOCS)
+    return Board(folder, partial(leaderboard_page, beside_docs=beside_docs), writer)
 
 
 def leaderboard_table(

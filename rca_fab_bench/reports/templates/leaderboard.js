@@ -1,127 +1,147 @@
-"use strict";
-// Ranks and wording come from Python. This only hides, reorders and shows them, and writes text as text.
-const all = (selector, root = document) => [...root.querySelectorAll(selector)];
-const byId = (id) => document.getElementById(id);
-const entries = JSON.parse(byId("entries").textContent);
+// The address holds the whole view. Every control changes the address, and `show` follows it.
 const form = document.querySelector(".filters");
-const dialog = document.querySelector("dialog");
+const controls = all("input, select", form);
+const datasets = all(".dataset");
+const tabs = all(".tasks a");
+const address = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+const rowsOf = (root) => all("tr[data-key]", root);
+const plain = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase().replace(/\beps(ilon)?(?![a-z])/g, "ε");
+let drawn;
 
-function make(tag, properties, ...children) {
-  const element = Object.assign(document.createElement(tag), properties);
-  element.append(...children);
-  return element;
+function go(changes, replace = false) {
+  const kept = Object.entries({ config: current().dataset.config, ...address(), ...changes }).filter(([, value]) => value);
+  history[replace ? "replaceState" : "pushState"]({ typing: Boolean(changes.search) }, "", `#${new URLSearchParams(kept)}`);
+  show();
 }
 
-function applyFilters() {
-  const { config, track, features, epsilon, search } = Object.fromEntries(new FormData(form));
-  const allows = (choice, value) => !choice || choice === value;
-  const words = search.trim().toLowerCase();
-  const shown = new Set();
-  for (const dataset of all(".dataset")) {
-    dataset.hidden = dataset.dataset.config !== config;
-    if (dataset.hidden) continue;
-    for (const section of all(".track", dataset)) {
-      for (const group of all("tbody", section)) {
-        const wanted = allows(track, section.dataset.track) && allows(features, group.dataset.features)
-          && allows(epsilon, group.dataset.budget);
-        const rows = all("[data-key]", group);
-        for (const row of rows) {
-          const repeat = !epsilon && "repeat" in row.dataset;
-          row.hidden = !wanted || repeat || !entries[row.dataset.key].name.toLowerCase().includes(words);
-          if (!row.hidden) shown.add(row.dataset.key);
-        }
-        group.hidden = rows.every((row) => row.hidden);
-        for (const note of all(".group span", group)) note.hidden = Boolean(epsilon);
-      }
-      section.hidden = all("tbody", section).every((group) => group.hidden);
-    }
-    const points = all(".point", dataset);
-    for (const point of points) point.toggleAttribute("hidden", !shown.has(point.dataset.key));
-    const total = new Set(all("tr[data-key]", dataset).map((row) => row.dataset.key)).size;
-    byId("count").textContent = `${shown.size} of ${total} shown`;
+function current() {
+  return datasets.find((each) => each.dataset.config === address().config) ?? datasets[0];
+}
+
+function passes(row, { track, features, epsilon, search = "" }) {
+  const { dataset } = row;
+  return (!track || track === dataset.track) && (!features || features === dataset.features)
+    && (!epsilon || dataset.epsilon.split(" ").includes(epsilon))
+    && plain(search).split(/\s+/).every((word) => !word || plain(row.cells[1].textContent).includes(word));
+}
+
+// Rank the rows that pass the filters by one column, then order them. Sorting by name keeps the ranks by accuracy.
+function rank(dataset, filters, { sort, order }) {
+  const headings = all("[data-sort]", dataset);
+  const named = (name) => headings.find((each) => each.dataset.sort === name);
+  const sorted = named(sort) ?? named("accuracy");
+  const byName = sorted === named("name");
+  const ranked = byName ? named("accuracy") : sorted;
+  const sign = ranked.matches(".epsilon, .bytes, .gap") ? 1 : -1;
+  const reverse = order === "reverse";
+  const near = JSON.parse(dataset.dataset.near)[ranked.dataset.sort];
+  for (const heading of headings) heading.ariaSort = null;
+  sorted.ariaSort = (byName || sign > 0) !== reverse ? "ascending" : "descending";
+  dataset.querySelector(".by").textContent = ranked.textContent;
+  dataset.querySelector(".paired").hidden = !near;
+  for (const cell of all(".ranked", dataset)) cell.classList.remove("ranked");
+
+  const column = ranked.cellIndex;
+  for (const body of all(".ranking tbody", dataset)) {
+    const rows = rowsOf(body).map((row) => ({ row, key: +row.dataset.key, value: +row.cells[column].dataset.value }));
+    rows.sort((a, b) => isNaN(a.value) - isNaN(b.value) || sign * (a.value - b.value) || a.key - b.key);
+    const rivals = rows.filter(({ row }) => passes(row, { ...filters, search: "" }));
+    const close = new Set(near?.[rivals[0]?.key]);
+    let place;
+    rivals.forEach(({ row, key, value }, index) => {
+      if (value !== rivals[index - 1]?.value) place = index + 1;
+      row.cells[0].textContent = isNaN(value) ? "–" : `${place}${close.has(key) ? " ≈" : ""}`;
+      row.cells[column].classList.add("ranked");
+      row.classList.toggle("leader", place === 1 && !isNaN(value));
+    });
+    const { compare } = new Intl.Collator("en", { numeric: true });
+    if (byName) rows.sort((a, b) => compare(entries[a.key].name, entries[b.key].name));
+    if (reverse) rows.reverse().sort((a, b) => isNaN(a.value) - isNaN(b.value));
+    for (const { row } of rows) row.hidden = !passes(row, filters);
+    body.hidden = rows.every(({ row }) => row.hidden);
+    body.append(...rows.map(({ row }) => row));
   }
-  byId("none").hidden = shown.size > 0;
 }
 
-// The address holds the filters, so that a view can be linked to.
-function readAddress() {
-  const choices = new URLSearchParams(location.hash.slice(1));
-  for (const control of all("select, input", form)) {
-    control.value = choices.get(control.name) ?? "";
+// Say which choices left nothing, and offer each single change that would bring entries back.
+function explainEmpty(dataset, filters) {
+  const chosen = controls.filter((control) => control.value);
+  const words = (control) => `“${control.selectedOptions?.[0].text ?? control.value}”`;
+  const offer = (text, where, changes) => {
+    const count = rowsOf(where).filter((row) => passes(row, { ...filters, ...changes })).length;
+    return count ? [action(`${text}: ${count} found`, () => go(changes))] : [];
+  };
+  const clash = filters.epsilon && filters.track && !filters.track.endsWith("-dp");
+  byId("none").replaceChildren(
+    make("p", {}, `No entry on ${dataset.dataset.config} matches ${chosen.map(words).join(" and ")}.`,
+      clash ? " That track has no privacy guarantee, so it meets no budget." : ""),
+    ...chosen.flatMap((control) => offer(`Without ${words(control)}`, dataset, { [control.name]: "" })),
+    ...datasets.flatMap((other, index) => offer(`On ${tabs[index].text}`, other, { config: other.dataset.config })),
+    action("Clear the filters", () => go(Object.fromEntries(controls.map(({ name }) => [name, ""])))),
+  );
+}
+
+function showView(dataset, view) {
+  for (const control of controls) {
+    if (control.value !== (view[control.name] ?? "")) control.value = view[control.name] ?? "";
     if (control.selectedIndex < 0) control.selectedIndex = 0;
   }
-  applyFilters();
-}
-
-function sortBy(heading) {
-  const table = heading.closest("table");
-  const order = heading.getAttribute("aria-sort");
-  const ascending = order ? order === "descending" : !heading.matches(".accuracy, .other, .f1, .random");
-  for (const other of all("[aria-sort]", table)) other.removeAttribute("aria-sort");
-  heading.setAttribute("aria-sort", ascending ? "ascending" : "descending");
-  const numeric = !heading.matches(".name, .server");
-  const cell = (row) => row.cells[heading.cellIndex];
-  const value = (row) => (numeric ? cell(row).dataset.value : cell(row).textContent);
-  const compare = numeric ? (a, b) => a - b : new Intl.Collator("en", { numeric: true }).compare;
-  const missing = (row) => value(row) === undefined;
-  for (const group of table.tBodies) {
-    const rows = all("[data-key]", group);
-    rows.sort((a, b) => missing(a) - missing(b) || (ascending ? 1 : -1) * compare(value(a), value(b)));
-    group.append(...rows);
-  }
-}
-
-function tableParts([header, ...rows]) {
-  return [
-    make("thead", {}, make("tr", {}, ...header.map((text) => make("th", { scope: "col" }, text)))),
-    make("tbody", {}, ...rows.map(([first, ...rest]) => make(
-      "tr", { className: first.startsWith(" ") ? "interval" : "" }, make("th", { scope: "row" }, first),
-      ...rest.map((cell) => (cell instanceof Node ? cell : make("td", {}, cell))),
-    ))),
-  ];
-}
-
-function matrix({ title, labels, confusion, recall }) {
-  const rows = confusion.map((counts, index) => {
-    const total = counts.reduce((a, b) => a + b) || 1;
-    const cells = counts.map((count, column) => make("td", {
-      className: "cell", style: `--share: ${count / total}`, title: `${count} predicted as ${labels[column]}`,
-    }, count ? Math.round((100 * count) / total) : ""));
-    return [`${index} ${labels[index].replaceAll("_", " ")}`, ...cells, recall[index]];
+  const filters = Object.fromEntries(new FormData(form));
+  const table = dataset.querySelector(".ranking");
+  datasets.forEach((each, index) => {
+    each.hidden = each !== dataset;
+    tabs[index].ariaCurrent = each.hidden ? null : "page";
   });
-  const parts = tableParts([["True class", ...labels.keys(), "Recall"], ...rows]);
-  return make("table", { className: "matrix" }, make("caption", {}, title), ...parts);
+  if (form.parentNode !== dataset) {
+    table.before(form, byId("none"));
+    const tab = tabs[datasets.indexOf(dataset)];
+    tab.parentNode.scrollLeft = tab.offsetLeft - tab.parentNode.clientWidth / 3;
+  }
+  rank(dataset, filters, view);
+  const shown = new Map(rowsOf(dataset).filter((row) => !row.hidden).map((row) => [row.dataset.key, row]));
+  byId("count").textContent = `${shown.size} of ${rowsOf(dataset).length} shown`;
+  table.hidden = !shown.size;
+  byId("none").hidden = !table.hidden;
+  if (table.hidden) explainEmpty(dataset, filters);
+  for (const plot of all(".plot", dataset)) drawPlot(plot, shown);
 }
 
-function showEntry({ name, facts, scores, curve, matrices, command, files, versions }) {
-  byId("entry-name").textContent = name;
-  byId("facts").replaceChildren(...facts.flatMap(([term, text]) => [make("dt", {}, term), make("dd", {}, text)]));
-  byId("scores").replaceChildren(...tableParts(scores));
-  byId("curve").replaceChildren(...(curve.length ? [make("table", {}, ...tableParts(curve))] : []));
-  byId("matrices").replaceChildren(...matrices.map(matrix));
-  byId("command").textContent = command || "None was recorded.";
-  // The leading "./" keeps a link on this site, whatever an entry's file says.
-  const link = (file) => make("a", { href: `./${file.split("/").map(encodeURIComponent).join("/")}` }, file);
-  byId("source").replaceChildren(...Object.entries(files).flatMap(
-    ([file, sha256]) => ["Source: ", link(file), ` (SHA-256 ${sha256})`, make("br", {})],
-  ));
-  byId("versions").textContent = versions;
-  dialog.showModal();
-  dialog.scrollTop = 0;
+function show() {
+  const dataset = current();
+  const { entry, ...view } = address();
+  // Opening an entry leaves the rows in place, so that the focus can return to them.
+  const wanted = JSON.stringify([document.body.clientWidth, { config: dataset.dataset.config, ...view }]);
+  if (wanted !== drawn) showView(dataset, view);
+  drawn = wanted;
+  const opened = rowsOf(dataset).map(entryOf).find(({ name }) => name === entry);
+  document.title = `${opened ? `${opened.name} · ` : ""}${dataset.dataset.config} · Leaderboard · rca_fab_bench`;
+  if (opened) showEntry(opened);
+  else byId("entry").close();
 }
 
-document.addEventListener("click", ({ target }) => {
-  const heading = target.closest(".track thead th");
-  const opener = target.closest(".point, tbody .name");
-  if (heading) sortBy(heading);
-  else if (opener) showEntry(entries[opener.closest("[data-key]").dataset.key]);
-  else if (target === dialog) dialog.close();
+document.addEventListener("click", (event) => {
+  const { target } = event;
+  const [link, heading, opener] = ["a[href^='#']", "[data-sort]", "[data-open]"].map((each) => target.closest(each));
+  if (link && !(event.ctrlKey || event.metaKey || event.shiftKey)) {
+    event.preventDefault();
+    if (link.dataset.config) return go({ config: link.dataset.config });
+    const section = byId(link.hash.slice(1));
+    Object.assign(section, { tabIndex: -1 }).focus({ preventScroll: true });
+    (section.matches(".ranking") ? form : section).scrollIntoView();
+  } else if (heading) {
+    go({ sort: heading.dataset.sort, order: heading.ariaSort && !address().order ? "reverse" : "" });
+  } else if (opener) {
+    go({ entry: entries[opener.dataset.open].name });
+  } else if (target.matches("dialog")) {
+    target.close();
+  }
 });
+byId("entry").addEventListener("close", ({ target }) => !target.open && address().entry && go({ entry: "" }));
 form.addEventListener("submit", (event) => event.preventDefault());
-form.addEventListener("input", () => {
-  applyFilters();
-  history.replaceState(null, "", `#${new URLSearchParams([...new FormData(form)].filter(([, value]) => value))}`);
-});
-addEventListener("hashchange", readAddress);
+// A search is one step in the history, not one for each letter.
+form.addEventListener("input", ({ target }) => go({ [target.name]: target.value }, target.name === "search" && history.state?.typing));
+addEventListener("popstate", show);
+addEventListener("resize", () => byId("entry").open || show());
+for (const tab of tabs) tab.hash = new URLSearchParams({ config: tab.dataset.config });
 form.hidden = false;
-readAddress();
+show();
