@@ -242,7 +242,7 @@ def test_a_pointer_opens_every_entry_of_a_plot(visit, device):
 
 def test_the_keyboard_opens_every_entry_of_a_plot(visit):
     page, found = visit(), []
-    page.locator(".plot:visible ol button").nth(3 + 2).focus()  # the end of the second plot's frontier
+    page.locator("[data-kind=bytes]:visible ol button").last.focus()
     page.keyboard.press("Tab")
     for _ in BY_MEAN + APART:
         tip = page.inner_text("#tip")

@@ -92,7 +92,7 @@ def _charts(view: TaskView) -> Iterator[tuple[str, Markup]]:
     for position, other in enumerate(others, 1):
         x, y = percent_axis(f"{first} accuracy"), percent_axis(f"{other} accuracy")
         points = series(partial(_accuracy_on, 0), partial(_accuracy_on, position))
-        note = "The frontier, listed here, has the entries that none beats on both. On the dashed line, scores are equal."
+        note = "The frontier, listed here, has those that no entry beats on both. The dashed line marks equal scores."
         yield "tests", chart(f"{first} against {other.lower()}", x, y, points, diagonal=True, note=note)
 
 

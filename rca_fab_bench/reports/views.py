@@ -82,7 +82,7 @@ class TaskView:
         return {"accuracy": list(entry.tests), **dict(zip(names, parts, strict=True))}
 
     def _near(self, column: str, tests: list[str]) -> dict[int, list[int]]:
-        """For each entry that leads a column under some filters, those of its followers that it does not beat clearly."""
+        """For each entry that leads a column under some filters, the rivals that it does not beat clearly."""
         value = self.columns[column].value
         scores = {row.key: [row.entry.scores[test] for test in tests] for row in self.rows}
         correct = {key: [each.correct_per_run for each in found] for key, found in scores.items()}
