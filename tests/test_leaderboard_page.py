@@ -218,10 +218,10 @@ def test_a_pointer_opens_every_entry_of_a_plot(visit, device):
     plot = page.locator("[data-kind=bytes]:visible")
     plot.scroll_into_view_if_needed()
     found, asked = set(), set()
-    for label, x, y in plot.locator(".marker:not(.legend *)").evaluate_all(
+    for label, x, y in plot.locator(".point .marker").evaluate_all(
         """markers => markers.map(marker => {
             const { x, y, width, height } = marker.getBoundingClientRect();
-            return [marker.parentNode.ariaLabel, x + width / 2, y + height / 2];
+            return [marker.closest(".point").ariaLabel, x + width / 2, y + height / 2];
         })"""
     ):
         name = label.rpartition(", ")[0]

@@ -45,7 +45,7 @@ function label(layer, point, mark, taken) {
       const box = corners.map(([left, top]) => ({ x: left, y: top, width, height }))
         .find((each) => each.x > 43 && each.y > -4 && each.x + width < right && !taken.some((other) => overlap(each, other)));
       if (!box) continue;
-      taken.push(box);
+      taken.push({ ...box, x: box.x - 3, width: width + 6 });
       text.setAttribute("x", box.x);
       text.setAttribute("y", box.y + 0.8 * height);
       const within = (value, low, size) => Math.min(Math.max(value, low), low + size);
@@ -66,10 +66,12 @@ function drawPlot(plot, shown) {
   plot.hidden = !points.length;
   if (plot.hidden) return;
   points.forEach((point, index) => {
-    point.querySelector("title")?.remove();
-    Object.assign(point, { role: "button", ariaLabel: `${entryOf(point).name}, ${brief(point)}`, tabIndex: index ? -1 : 0 });
+    point.tabIndex = index ? -1 : 0;
+    if (point.role) return;
+    point.firstChild.remove(); // its title, which the tip replaces
+    Object.assign(point, { role: "button", ariaLabel: `${entryOf(point).name}, ${brief(point)}` });
   });
-  const rivals = points.filter((point) => !shown.get(point.dataset.key).parentNode.querySelector(":scope > .apart:first-child"));
+  const rivals = points.filter((point) => !shown.get(point.dataset.key).parentNode.firstElementChild.matches(".apart"));
   const series = kind === "epsilon" ? [...new Set(rivals.map((point) => point.parentNode))] : [svg];
   const taken = points.map(position).map(({ x, y }) => ({ x: x - 4, y: y - 4, width: 8, height: 8 }));
   const list = make("ol", { ariaLabel: "The frontier" });
@@ -99,7 +101,8 @@ function pointsAt(svg, { clientX, clientY, pointerType }) {
   const distance = (point) => Math.hypot(position(point).x - at.x, position(point).y - at.y);
   const near = all(".point:not([hidden])", svg).filter((point) => distance(point) * screen.a < 24);
   near.sort((a, b) => distance(a) - distance(b));
-  const touched = near.filter((point) => distance(point) < (pointerType === "touch" ? 14 / screen.a : 4.5));
+  const radius = (point) => (pointerType === "touch" ? 14 : point.lastChild.getBoundingClientRect().width / 2 + 1);
+  const touched = near.filter((point) => distance(point) * screen.a < radius(point));
   return touched.length ? touched : near.slice(0, 1);
 }
 

@@ -39,9 +39,9 @@ function rank(dataset, filters, { sort, order }) {
   sorted.ariaSort = (byName || sign > 0) !== reverse ? "ascending" : "descending";
   dataset.querySelector(".by").textContent = ranked.textContent;
   dataset.querySelector(".paired").hidden = !near;
-  for (const cell of all(".ranked", dataset)) cell.classList.remove("ranked");
 
   const column = ranked.cellIndex;
+  for (const cell of all(`.ranked:not(:nth-child(${column + 1}))`, dataset)) cell.classList.remove("ranked");
   for (const body of all(".ranking tbody", dataset)) {
     const rows = rowsOf(body).map((row) => ({ row, key: +row.dataset.key, value: +row.cells[column].dataset.value }));
     rows.sort((a, b) => isNaN(a.value) - isNaN(b.value) || sign * (a.value - b.value) || a.key - b.key);
@@ -50,8 +50,8 @@ function rank(dataset, filters, { sort, order }) {
     let place;
     rivals.forEach(({ row, key, value }, index) => {
       if (value !== rivals[index - 1]?.value) place = index + 1;
-      row.cells[0].textContent = isNaN(value) ? "–" : `${place}${close.has(key) ? " ≈" : ""}`;
-      row.cells[column].classList.add("ranked");
+      row.cells[0].firstChild.data = isNaN(value) ? "–" : `${place}${close.has(key) ? " ≈" : ""}`;
+      row.cells[column].classList.toggle("ranked", true);
       row.classList.toggle("leader", place === 1 && !isNaN(value));
     });
     const { compare } = new Intl.Collator("en", { numeric: true });
@@ -59,7 +59,7 @@ function rank(dataset, filters, { sort, order }) {
     if (reverse) rows.reverse().sort((a, b) => isNaN(a.value) - isNaN(b.value));
     for (const { row } of rows) row.hidden = !passes(row, filters);
     body.hidden = rows.every(({ row }) => row.hidden);
-    body.append(...rows.map(({ row }) => row));
+    if (rowsOf(body).some((row, index) => row !== rows[index].row)) body.append(...rows.map(({ row }) => row));
   }
 }
 
