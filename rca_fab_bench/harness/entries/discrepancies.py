@@ -43,7 +43,11 @@ def differences(entry: Result, found: Result, tolerance: float) -> list[str]:
     for field in [field for field in stored if field not in (*_UNCHECKED, "scores", "gap")]:
         if field in _NOT_IN_SCHEMA_1 and stored[field] is None:
             continue
-        if field == "personalised" and entry.personalised is None and not entry.privacy:
+        if (
+            field == "personalised"
+            and entry.personalised is None
+            and not (entry.privacy and found.personalised)
+        ):
             continue  # Schema 1 did not record it, and had no such entry that was private.
         allowed = tolerance if field in _FROM_OTHER_RUNS else 0
         problems += _compare(field, stored[field], again[field], allowed)
