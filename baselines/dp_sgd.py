@@ -11,10 +11,7 @@ from rca_fab_bench import Federation, Outer, Record, batched, noise_for
 @batched
 def gradient(record: Record, weights: Tensor) -> Outer:
     """The gradient of one record's cross-entropy [classes, features]."""
-    x = record.x
-    # With sparse features `@` would make each record copy all the weights.
-    scores = weights[:, x.indices()[0]] @ x.values() if x.is_sparse else weights @ x
-    return Outer(scores.softmax(0) - record.one_hot, x)
+    return record.outer(record.dot(weights).softmax(0) - record.one_hot)
 
 
 def dp_sgd(

@@ -17,6 +17,8 @@ from .harness.entries.submission import Submission as Submission
 from .loading_script.builder import load_dataset as load_dataset
 from .loading_script.export import generate as generate
 from .loading_script.hub import publish as publish
+from .models.linear import Linear as Linear
+from .models.linear import Offset as Offset
 from .privacy.accounting import noise_for as noise_for
 from .privacy.accounting import split_budget as split_budget
 from .privacy.clipping import AdaptiveClip as AdaptiveClip

@@ -12,7 +12,7 @@ LAYERS = [
     ["generator", "records"],
     ["tasks"],
     ["features"],
-    ["privacy"],
+    ["models", "privacy"],
     ["federation"],
     ["runtimes"],
     ["results"],

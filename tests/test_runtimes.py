@@ -21,7 +21,8 @@ def assert_alike(method, roster, seeds=3):
     execute(loop)
     execute(batch)
     for one, other in zip(loop, batch, strict=True):
-        torch.testing.assert_close(other.models, one.models, rtol=1e-3, atol=1e-4)
+        weights = ([getattr(model, "weights", model) for model in run.models] for run in (other, one))
+        torch.testing.assert_close(*weights, rtol=1e-3, atol=1e-4)
         assert dataclasses.asdict(other.ledger) == dataclasses.asdict(one.ledger)
 
 

@@ -43,6 +43,13 @@ def hashed_ngrams(texts: Sequence[str], width: int) -> Any:
     return sparse.vstack(blocks, format="csr")
 
 
+def joined(ngrams: Any, embedded: NDArray[np.float32]) -> Any:
+    """N-grams and then embeddings, with one intercept at the end."""
+    from scipy import sparse
+
+    return sparse.hstack([ngrams[:, :-1], sparse.csr_array(embedded)], format="csr")
+
+
 def _terms(texts: list[str], width: int) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.float32]]:
     """The row, column and weight of every term."""
     rows, stems, words = _words(texts)

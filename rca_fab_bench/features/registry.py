@@ -1,13 +1,14 @@
 """Featurizers by name."""
 
+import re
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from rca_fab_bench.errors import BenchError, text_list, whole_number
 from rca_fab_bench.features.encoder import PINNED, Encoder, find_encoder
-from rca_fab_bench.features.hashed import hashed_ngrams
+from rca_fab_bench.features.hashed import hashed_ngrams, joined
 from rca_fab_bench.features.tokens import load_tokenizer
 
 DEFAULT_WIDTH = 2048
@@ -33,13 +34,20 @@ class Featurizer:
         if self.kind == "text":
             return load_tokenizer(self._model, True).ids(texts, self.width)
         if self.encoder:
-            return self.encoder.embed(texts, self.cache)
+            embedded = self.encoder.embed(texts, self.cache)
+            return joined(hashed_ngrams(texts, self.width), embedded) if self.sparse else embedded
         if self.kind == "hashed":
             counts = hashed_ngrams(texts, self.width)
             return counts if self.sparse else counts.toarray()
         from rca_fab_bench.features.vocabulary import bag_of_words
 
         return bag_of_words(texts)
+
+    def n_terms(self, n_features: int) -> int:
+        """How many of its features, from the first, count words or n-grams."""
+        if not self.encoder:
+            return n_features - 1
+        return self.width - 1 if self.sparse else 0
 
     @property
     def pinned(self) -> bool:
@@ -87,6 +95,11 @@ class Featurizer:
 
 def featurizer(name: str, *, cache: bool = True) -> Featurizer:
     """The features called `name`. Only an encoder writes anything: its embeddings, unless `cache` is false."""
+    if both := re.fullmatch(r"\s*(sparse[:\d]*)\+(.+)", name, re.IGNORECASE):
+        terms, embedding = featurizer(both[1]), featurizer(both[2], cache=cache)
+        if embedding.kind != "encoder" or embedding.sparse:
+            raise BenchError(f"After the + in {name!r} comes an encoder, such as minilm.")
+        return replace(embedding, name=f"{terms.name}+{embedding.name}", width=terms.width, sparse=True)
     family, colon, argument = name.strip().partition(":")
     family = family.lower()
     if family == "vocabulary" and not colon:
@@ -113,7 +126,7 @@ def featurizer(name: str, *, cache: bool = True) -> Featurizer:
         return Featurizer(f"tokens:{model}:{width}", "text", width=width, encoder=encoder)
     raise BenchError(
         f"Unknown features {name!r}. Use vocabulary, hashed[:WIDTH], sparse[:WIDTH], {', '.join(PINNED)}, "
-        "encoder:HUB_ID[@REVISION], encoder:FOLDER or tokens[:MODEL][:LENGTH]."
+        "encoder:HUB_ID[@REVISION], encoder:FOLDER, sparse+ENCODER or tokens[:MODEL][:LENGTH]."
     )
 
 

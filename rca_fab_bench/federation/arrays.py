@@ -37,8 +37,11 @@ def as_tensor(array: Any) -> Tensor:
         return torch.from_numpy(np.require(array, requirements=["C", "W"]))
     if sparse.issparse(array):
         cells = array.tocoo()
-        places = torch.from_numpy(np.stack(cells.coords))
-        return torch.sparse_coo_tensor(places, cells.data, cells.shape, check_invariants=False).coalesce()
+        places = torch.from_numpy(np.stack(cells.coords, dtype=np.int64))
+        in_order = array.format == "csr" and bool(array.has_canonical_format)
+        return torch.sparse_coo_tensor(
+            places, cells.data, cells.shape, check_invariants=False, is_coalesced=in_order
+        ).coalesce()
     if array.layout != torch.strided:
         return array.detach().to_sparse().coalesce()
     return array.dequantize() if array.is_quantized else array.detach()

@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from rca_fab_bench.errors import MethodError
+from rca_fab_bench.federation.arrays import as_scipy, as_tensor, is_sparse
 from rca_fab_bench.federation.hardware import at_full_speed
 from rca_fab_bench.federation.parcels import pack
 from rca_fab_bench.federation.roster import Facts
+from rca_fab_bench.models.linear import Linear, Offset
 from rca_fab_bench.records.labelled import label_indices
 
 MODULE_ROWS = 256
@@ -29,7 +31,21 @@ class OnFeatures:
 
 
 def reads_text(model: Any) -> bool:
-    return not isinstance(model, Tensor | np.ndarray | nn.Module | OnFeatures)
+    return not isinstance(model, Tensor | np.ndarray | nn.Module | OnFeatures | Linear)
+
+
+def with_offset(shared: Sequence[Any], own: Any) -> Any:
+    """A site's model, where `shared` holds the shared one if there is any."""
+    if not isinstance(own, Offset):
+        return own
+    if not shared or not isinstance(shared[0], Linear):
+        raise MethodError(
+            "an Offset adds to a shared model from fed.linear: return Personalised(shared, local)"
+        )
+    weights = own.weights
+    if isinstance(weights, Tensor):
+        weights = as_scipy(as_tensor(weights)) if is_sparse(weights) else _values(weights)
+    return shared[0].plus(Offset(weights))
 
 
 def logits(module: nn.Module, x: Any, device: torch.device) -> Tensor:
@@ -48,6 +64,8 @@ def logits(module: nn.Module, x: Any, device: torch.device) -> Tensor:
 
 def predict(model: Any, texts: list[str], x: Any, facts: Facts) -> NDArray[np.int64]:
     """The class of each text, whose features are `x`."""
+    if isinstance(model, Linear):
+        return _classes(model.scores(x), len(texts), facts.label_names)
     if isinstance(model, Tensor | np.ndarray):
         expected = [len(facts.label_names), facts.n_features]
         if list(model.shape) != expected:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rca_fab_bench.features.registry import Featurizer
+from rca_fab_bench.features.reweighting import Reweighting, row_norms
 from rca_fab_bench.federation.arrays import as_tensor
 from rca_fab_bench.tasks.task import Task
 
@@ -24,6 +25,14 @@ class Facts:
     featurizer: Featurizer
     n_features: int
     device: torch.device
+    reweighting: Reweighting | None = None
+
+    @property
+    def n_terms(self) -> int:
+        return len(self.reweighting.columns) if self.reweighting else self.featurizer.n_terms(self.n_features)
+
+    def reweighted(self, reweighting: Reweighting) -> Self:
+        return replace(self, n_features=reweighting.width, reweighting=reweighting)
 
     def tensor(self, features: Any) -> Tensor:
         """A featurizer's rows, as a method sees them."""
@@ -61,6 +70,27 @@ class Roster:
         """What pooling costs each client: the UTF-8 size of its texts (the paper's section 2.5)."""
         sites = range(len(self.facts.sizes))
         return [len("".join(self.texts[self.rows(site)]).encode(errors="replace")) for site in sites]
+
+    @cached_property
+    def norms(self) -> NDArray[np.float64]:
+        """Those of the rows of a sparse `x`."""
+        return row_norms(self.x)
+
+    @cached_property
+    def columns_by_site(self) -> list[int]:
+        return self.columns_filled(np.arange(len(self.y)))
+
+    def columns_filled(self, rows: NDArray[np.int64]) -> list[int]:
+        """For each site, how many columns of a sparse `x` its records among `rows` fill."""
+        rows = np.sort(rows)
+        x, last, counts = self.x[rows], np.empty(self.x.shape[1], np.int64), []
+        for columns in np.split(x.indices, x.indptr[rows.searchsorted(self.starts[1:-1])]):
+            last[columns] = places = np.arange(len(columns))
+            counts.append(int(np.count_nonzero(last[columns] == places)))
+        return counts
+
+    def reweighted(self, reweighting: Reweighting) -> Self:
+        return replace(self, facts=self.facts.reweighted(reweighting), x=reweighting(self.x))
 
     def pooled(self, sites: range | tuple[int, ...]) -> Self:
         """The records of `sites`, held by one client."""

@@ -5,14 +5,18 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
 from rca_fab_bench import randomness
 from rca_fab_bench.errors import MethodError, real_number, whole_number
+from rca_fab_bench.features.reweighting import Reweighting
 from rca_fab_bench.federation.own_code import OwnCode
 from rca_fab_bench.federation.parcels import Parcel, pack
 from rca_fab_bench.federation.roster import Facts
 from rca_fab_bench.federation.views import Party
+from rca_fab_bench.models.linear import Linear
 from rca_fab_bench.privacy.accounting import Gaussian, NoiseSite, Unit
 from rca_fab_bench.privacy.clipping import AdaptiveClip
 from rca_fab_bench.privacy.release import Release
@@ -40,6 +44,8 @@ class Call:
     shares: tuple[float, ...] = ()
     release: Release | None = None
     muted: bool = False  # A client's error is passed over.
+    reweighting: Reweighting | None = None
+    features_sent: Sequence[tuple[Hashable, int]] = ()  # the reweighting, as in `Parcel.lasting`
 
     @property
     def per_record(self) -> bool:
@@ -101,6 +107,7 @@ class Federation(Party):
         super().__init__(facts, [randomness.key(seed, "server")])
         self.clients: Sites = range(len(facts.sizes))
         self._link = link
+        self._features_sent: Sequence[tuple[Hashable, int]] = ()
 
     def __getstate__(self) -> dict[str, Any]:
         """A client function that mentions `fed` gets the public facts, and no way to the other clients."""
@@ -129,9 +136,7 @@ class Federation(Party):
         )
         if not places or len(set(places)) < len(places):
             raise MethodError(f"select needs one or more different clients, not {list(places)}")
-        selection = object.__new__(type(self))
-        vars(selection).update(vars(self), clients=places)
-        return selection
+        return self._but(clients=places)
 
     def sample(self, count: int) -> Self:
         """`select` for `count` clients drawn at random. The server knows which, so privacy gains nothing from that."""
@@ -139,9 +144,46 @@ class Federation(Party):
         chosen = order[: whole_number("The number of clients to sample", count, 1, self.n_clients)]
         return self.select(sorted(self.clients[place] for place in chosen))
 
+    def reweighted(
+        self,
+        columns: ArrayLike | None = None,
+        scale: ArrayLike = 1.0,
+        *,
+        power: float = 1.0,
+        embedding: float = 1.0,
+        intercept: float = 1.0,
+    ) -> Self:
+        """This federation with other features: the terms in `columns`, to `power`, times `scale`, at unit length.
+
+        An embedding and the intercept follow them, each times its own factor. The features are sparse.
+        """
+        facts = self._facts
+        if facts.reweighting or facts.featurizer.kind == "text":
+            raise MethodError("only the run's own features can be reweighted, and tokens cannot")
+        kept = np.arange(facts.n_terms) if columns is None else _numpy(columns)
+        if kept.ndim != 1 or (kept % 1).any() or (np.diff(np.r_[-1, kept, facts.n_terms]) <= 0).any():
+            raise MethodError(f"columns must be integers that ascend, from 0 to below {facts.n_terms}")
+        scales = np.broadcast_to(_numpy(scale), kept.shape).astype(np.float32)
+        rest = np.array([embedding] * (facts.n_features - facts.n_terms - 1) + [intercept], np.float32)
+        if not (0 <= power <= 4 and (abs(np.r_[scales, rest]) < 1e12).all()):
+            raise MethodError("power must be from 0 to 4, and every factor finite")
+        reweighting = Reweighting(facts.n_terms, kept.astype(np.int32), scales, float(power), rest)
+        sent = [None if columns is None else reweighting.columns, scales if np.ndim(scale) else None]
+        return self._but(_facts=facts.reweighted(reweighting), _features_sent=pack(None, sent).lasting)
+
+    def linear(self, weights: Tensor) -> Linear:
+        """The softmax model with these `weights` [classes, features] for this federation's features."""
+        if tuple(weights.shape) != (self.n_classes, self.n_features):
+            raise MethodError(
+                f"weights must be {[self.n_classes, self.n_features]}, not {list(weights.shape)}"
+            )
+        return Linear(_numpy(weights).astype(np.float32, order="F"), self._facts.reweighting)
+
     def featurize(self, texts: Sequence[str]) -> Tensor:
         """The run's features [texts, features] of public texts, such as class descriptions."""
-        return self._facts.tensor(self._facts.featurizer(list(texts)))
+        facts = self._facts
+        x = facts.featurizer(list(texts))
+        return facts.tensor(facts.reweighting(x) if facts.reweighting else x)
 
     def pretrained(self) -> nn.Module:
         """The frozen `transformers` model of the run's features. Sites can download a pinned one, so it is free."""
@@ -164,6 +206,12 @@ class Federation(Party):
     ) -> Any:
         """The mean of the clients' messages, weighted by their sizes unless `client_weights` is given."""
         return self._ask("mean", function, broadcast, settings, *self._weighted(client_weights))
+
+    def record_mean(self, function: ClientFunction, /, *broadcast: Any, **settings: Any) -> Any:
+        """The mean of `function(record, ...)` over all records. Each client sends one sum, without noise."""
+        return self.private_mean(
+            function, *broadcast, clip=1e12, noise_multiplier=0, unit="record", **settings
+        )
 
     def private_mean(
         self,
@@ -221,6 +269,11 @@ class Federation(Party):
             Gaussian(noise_multiplier, **mechanism), clip, *self._weighted(client_weights)
         ).noise_std
 
+    def _but(self, **changes: Any) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), **changes)
+        return other
+
     def _of_clients(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
         return values if isinstance(self.clients, range) else tuple(values[site] for site in self.clients)
 
@@ -265,4 +318,10 @@ class Federation(Party):
         parcel = pack(
             broadcast, (function, *settings.values()), self._link.code, sending=True, lenient=pooled
         )
-        return self._link.ask(Call(kind, function, parcel, tuple(settings), *who))
+        call = Call(kind, function, parcel, tuple(settings), *who)
+        call.reweighting, call.features_sent = self._facts.reweighting, self._features_sent
+        return self._link.ask(call)
+
+
+def _numpy(values: Any) -> NDArray[Any]:
+    return values.detach().cpu().numpy() if isinstance(values, Tensor) else np.asarray(values)

@@ -13,6 +13,7 @@ from rca_fab_bench import randomness
 from rca_fab_bench.errors import MethodError
 from rca_fab_bench.federation.arrays import row_picker
 from rca_fab_bench.federation.roster import Facts
+from rca_fab_bench.privacy.clipping import Outer
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -57,6 +58,11 @@ class Party:
     @property
     def n_features(self) -> int:
         return self._facts.n_features
+
+    @property
+    def n_terms(self) -> int:
+        """How many of the features, from the first, count words or n-grams."""
+        return self._facts.n_terms
 
     @property
     def device(self) -> torch.device:
@@ -119,6 +125,15 @@ class Record(Holder):
     @property
     def text(self) -> str:
         return self._read_texts()[0]
+
+    def dot(self, weights: Tensor) -> Tensor:
+        """`weights @ x`, in a way that is quick for sparse features too."""
+        x = self.x
+        return weights[..., x.indices()[0]] @ x.values() if x.is_sparse else weights @ x
+
+    def outer(self, left: Tensor) -> Outer:
+        """`Outer(left, x)`. A function that reads its features only by this and `dot` is batched if they are sparse."""
+        return Outer(left, self.x)
 
 
 class Client(Holder):

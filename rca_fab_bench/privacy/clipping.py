@@ -58,7 +58,15 @@ class AdaptiveClip:
 def clipped_sum(
     parts: Sequence[Part], weights: Tensor, clip: Tensor, nonnegative: bool
 ) -> tuple[list[Tensor], Tensor]:
-    """The sum of the units' parts, each unit clipped to norm `clip` and weighted, and which units were clipped.
+    """The sum of the units' parts, each unit clipped to norm `clip` and weighted, and which units were clipped."""
+    parts, weights, clipped = clipped_weights(parts, weights, clip, nonnegative)
+    return weighted_sum(parts, weights), clipped
+
+
+def clipped_weights(
+    parts: Sequence[Part], weights: Tensor, clip: Tensor, nonnegative: bool
+) -> tuple[list[Part], Tensor, Tensor]:
+    """The parts to sum, the weights lowered so as to clip them, and which units were clipped.
 
     A contribution that is not finite adds nothing: raising an error would reveal it.
     """
@@ -70,7 +78,7 @@ def clipped_sum(
     scales = torch.where(norms > clip, clip / norms * (1 - 1e-6), 1.0)
     finite = map_parts(lambda factor: _map_values(torch.nan_to_num, factor), parts)
     # A message that was scaled to the clip already is above it or below by rounding, which varies by CPU.
-    return weighted_sum(finite, weights * scales), norms > clip * (1 + 1e-5)
+    return finite, weights * scales, norms > clip * (1 + 1e-5)
 
 
 def weighted_sum(parts: Sequence[Part], weights: Tensor) -> list[Tensor]:

@@ -34,6 +34,8 @@ class Mean:
         self._aside: dict[int, int] = {}
         self._changes: dict[int, Tensor] = {}
         self._waiting: dict[int, list[Part]] = {}
+        self._sparse: list[list[Tensor]] = []
+        self._sparse_bytes = 0
         self.sums: list[Tensor] = []
 
     def admit(self, sender: int, message: Parcel) -> Parcel:
@@ -64,7 +66,15 @@ class Mean:
         if not self.release:
             terms = [torch.outer(*map(Tensor.to_dense, p)) if isinstance(p, Outer) else p for p in parts]
             refuse_unusable([*terms, *self._changes.values()], sender)
-            return self.add_sums([], [term * weight for term in terms], [])
+            terms = [term * weight for term in terms]
+            if not any(term.is_sparse for term in terms):
+                return self.add_sums([], terms, [])
+            # Adding to a sparse sum takes as long as the sum is large, so terms wait until they are as large.
+            self._sparse.append(terms)
+            self._sparse_bytes += sum(map(arrays.size, terms))
+            if self._sparse_bytes >= max(8 * MOST_WAITING_BYTES, sum(map(arrays.size, self.sums))):
+                self._add_sparse()
+            return None
         self._waiting[place] = parts
         stored = sum(map(arrays.size, factors(parts)))
         if len(self._waiting) >= MOST_WAITING or len(self._waiting) * stored >= MOST_WAITING_BYTES:
@@ -87,10 +97,13 @@ class Mean:
         `normals` are the standard normals of the stream `key("noise")`, if they have been drawn already.
         """
         self._clip_waiting()
+        self._add_sparse()
         assert self._first
         release, first = self.release, self._first[1]
         means = iter(self.sums)
-        if release and self.sums:
+        if release and not release.noise_std:
+            means = (total.to_dense().float() for total in self.sums)
+        elif release and self.sums:
             means = iter(release.noisy_mean(self.sums, normals or standard_normals(key("noise"), self.sums)))
         contents = []
         for position, sent in enumerate(first.arrays):
@@ -107,6 +120,11 @@ class Mean:
 
     def _changed(self, message: Parcel) -> list[int]:
         return [position for position, digest in self._aside.items() if message.digests[position] != digest]
+
+    def _add_sparse(self) -> None:
+        if self._sparse:
+            self.sums = list(map(_total, zip(*self._sparse, *filter(None, [self.sums]), strict=True)))
+        self._sparse, self._sparse_bytes = [], 0
 
     def _clip_waiting(self) -> None:
         if self.release and any(self._waiting.values()):
@@ -147,6 +165,13 @@ def _as_precise(mean: Tensor, sent: Any) -> Tensor:
         return mean.to(dtype) if dtype.is_floating_point else mean
     whole = mean.round()
     return whole.where(torch.isclose(mean, whole, 8 * torch.finfo(mean.dtype).eps, 0), mean)
+
+
+def _total(terms: Sequence[Tensor]) -> Tensor:
+    if not terms[0].is_sparse:
+        return torch.stack(list(terms)).sum(0)
+    indices, values = torch.cat([t._indices() for t in terms], 1), torch.cat([t._values() for t in terms])
+    return torch.sparse_coo_tensor(indices, values, terms[0].shape, check_invariants=False).coalesce()
 
 
 def _stacked(parts: Sequence[Any]) -> Part:

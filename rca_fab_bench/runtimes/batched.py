@@ -9,6 +9,7 @@ import functools
 import random
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -56,6 +57,7 @@ def takes(run: Run, call: Call) -> bool:
         and not call.muted
         and getattr(call.function, "batched", False)
         and isinstance(run.roster.x, np.ndarray)
+        and not call.reweighting
         and all(map(is_plain_tensor, call.parcel.arrays))
         and sum(map(Tensor.numel, call.parcel.arrays)) < LARGE
     )
@@ -77,6 +79,15 @@ def serve(waiting: Sequence[tuple[Run, Call]]) -> Iterator[tuple[Run, Any]]:
                     replies = _Batch(inboxes, variants).replies()
                 yield from replies
                 pairs = pairs[count:]
+
+
+@contextmanager
+def without_global_generators() -> Iterator[None]:
+    """vmap refuses torch's global generator by itself. If NumPy's or Python's is used, its next number changes."""
+    seed_global_generators(0)
+    yield
+    if (np.random.random(), random.random()) != _FIRST_NUMBERS:
+        raise RuntimeError("global generators are for the loop")
 
 
 def _shape(run: Run, call: Call) -> Hashable:
@@ -290,12 +301,11 @@ class _Batch:
         state = {name: spread([each[name] for each in states], len(units)) for name in sorted(names)}
         rows = torch.arange(self.groups * len(units), device=facts.device)
         indices = torch.from_numpy(np.tile(units, self.groups)).to(facts.device)
-        # vmap refuses torch's global generator by itself. If NumPy's or Python's is used, its next number changes.
-        seed_global_generators(0)
         for_all = torch.vmap(for_unit, (0, 0, 0, 0, None, 0) if self.shared else 0)
-        parts, state, _ = for_all(rows, indices, *self._records(units, size), broadcast, state)
-        if (np.random.random(), random.random()) != _FIRST_NUMBERS or messages[0].digests:
-            raise RuntimeError("global generators, frozen tensors and buffers are for the loop")
+        with without_global_generators():
+            parts, state, _ = for_all(rows, indices, *self._records(units, size), broadcast, state)
+        if messages[0].digests:
+            raise RuntimeError("frozen tensors and buffers are for the loop")
         message = replace(messages[0], arrays=map_parts(as_grid, parts))
         return message, usage, {name: as_grid(tensor) for name, tensor in state.items()}
 

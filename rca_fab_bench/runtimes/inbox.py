@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ class Inbox:
 
     def __init__(self, run: Run, call: Call) -> None:
         self.run, self.call, self.usage = run, call, Usage()
-        self.roster = run.roster.pooled(call.sites) if call.kind == "pooled" else run.roster
+        self.roster = run.roster_for(call)
         self.units = np.zeros(1, np.int64) if call.kind == "pooled" else np.fromiter(call.sites, np.int64)
         self.holds_records = call.kind == "pooled"
         self.code = getattr(call.function, "__code__", None)
@@ -35,7 +35,7 @@ class Inbox:
         self._bytes_up = 0
         self._known = run.public.union(digest for digest, _ in call.parcel.lasting)
         # Of a sparse private message: the cells that each site's sum has, by the array's position.
-        self._cells: dict[tuple[int, int], set[Hashable]] = {}
+        self._cells: dict[tuple[int, int], Any] = {}
         self.mean = self._open_mean() if call.kind == "mean" else None
         self.outputs: list[Any] = [] if self.mean else [None] * len(self.units)
 
@@ -62,9 +62,8 @@ class Inbox:
     def count(self, message: Parcel, senders: int) -> None:
         if self._example is None:
             self._example = message
-            self.run.message_numbers[self.code] = sum(
-                math.prod(each.shape) for each in factors(message.arrays)
-            )
+            dense = [each for each in factors(message.arrays) if not arrays.is_sparse(each)]
+            self.run.message_numbers[self.code] = sum(math.prod(each.shape) for each in dense)
         self._bytes_up += senders * self._size(message)
 
     def inspect(self, unit: int, message: Parcel) -> None:
@@ -81,6 +80,13 @@ class Inbox:
             self.holds_records = pooling.holds_rows(message, roster.x[rows], classes) or (
                 rows.stop - rows.start > classes and self._has_a_row_a_record(unit, rows, message)
             )
+
+    def note_rows(self, example: Parcel) -> None:
+        """In place of `inspect` for each record, where the sparse part of every message is the record's features."""
+        counts = self.roster.columns_filled(self.units) if self.call.sampled else self.roster.columns_by_site
+        for position, array in enumerate(example.arrays):
+            if arrays.is_sparse(arrays.indexed(array)):
+                self._cells |= {(owner, position): range(counts[owner]) for owner in self._sites}
 
     def close(self, normals: Sequence[Tensor] = ()) -> Any:
         """Enter the exchange in the ledger, and return what the server gets."""
@@ -151,7 +157,9 @@ class Inbox:
             }
             return 0, sum(run.roster.text_bytes[each] for each in sites if each not in pooled)
         down, up = len(sites) * call.parcel.size, self._bytes_up if sites else 0
-        if lasting := [pair for pair in call.parcel.lasting if pair[0] not in run.public]:
+        if lasting := [
+            pair for pair in (*call.parcel.lasting, *call.features_sent) if pair[0] not in run.public
+        ]:
             for received in (run.received.setdefault(each, set()) for each in sites):
                 down += sum(size for digest, size in lasting if digest not in received)
                 received.update(digest for digest, _ in lasting)

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from rca_fab_bench import randomness
+from rca_fab_bench.features.reweighting import Reweighting
 from rca_fab_bench.federation.ledger import Ledger
 from rca_fab_bench.federation.own_code import OwnCode
 from rca_fab_bench.federation.parcels import pack
@@ -47,6 +48,22 @@ class Run:
     # By its code: each client function so far, and the count of numbers in its latest message.
     message_numbers: dict[Hashable, int] = field(default_factory=dict)
     functions: dict[Hashable, ClientFunction] = field(default_factory=dict)
+    _reweighted: tuple[Reweighting, Roster] | None = None
+
+    def roster_for(self, call: Call) -> Roster:
+        """The records as a call's function sees them. Sites keep those of the latest reweighting."""
+        roster = self.roster
+        if call.reweighting:
+            if not self._reweighted or self._reweighted[0] is not call.reweighting:
+                self._reweighted = call.reweighting, roster.reweighted(call.reweighting)
+            roster = self._reweighted[1]
+        return roster.pooled(call.sites) if call.kind == "pooled" else roster
+
+    def forget(self) -> None:
+        """Let go of what lies at the sites."""
+        self._reweighted = None
+        for kept in (self.states, self.received, self.local_models, self.functions):
+            kept.clear()
 
     def hint(self) -> str:
         """For a server that fails, perhaps because it hoped to find what its clients left in a list or a dict."""

@@ -18,8 +18,9 @@ from greenlet import getcurrent, greenlet
 from rca_fab_bench.errors import MethodError
 from rca_fab_bench.federation import hardware
 from rca_fab_bench.federation.blame import blaming
+from rca_fab_bench.federation.models import with_offset
 from rca_fab_bench.federation.server import Call, Checkpoint, Federation, Link, LocalModels, Personalised
-from rca_fab_bench.runtimes import batched, loop
+from rca_fab_bench.runtimes import batched, loop, sparse_records
 from rca_fab_bench.runtimes.limit import enforce_limit
 from rca_fab_bench.runtimes.run import Run, seed_global_generators
 
@@ -59,6 +60,8 @@ def _server(run: Run) -> Any:
     scheduler: Any = getcurrent().parent
 
     def switch(request: Call | Checkpoint) -> Any:
+        if getcurrent() is scheduler:
+            raise MethodError("a model cannot make a call while it predicts")
         if torch.is_grad_enabled():
             return scheduler.switch(request)
         with torch.enable_grad():  # It belongs to the thread, which all greenlets share.
@@ -93,13 +96,12 @@ def _advance(run: Run, server: greenlet, reply: Any) -> Call | None:
             return request
         large = request.parcel.size + sum(size for _, size in request.parcel.lasting) >= 4 * hardware.LARGE
         hardware.use_cores(large)
-        reply = loop.serve(run, request)
+        reply = (sparse_records if sparse_records.takes(run, request) else loop).serve(run, request)
         seed_global_generators(run.key("server"))
     run.ledger.scored_at_clients = isinstance(request, LocalModels | Personalised)
     enforce_limit(run)
     _hand_over(run, request, final=True)
-    for kept in (run.states, run.received, run.local_models, run.functions):
-        kept.clear()
+    run.forget()
     if large:
         gc.collect()  # A module's functions and globals refer to each other.
     return None
@@ -115,7 +117,7 @@ def _hand_over(run: Run, model: Any, final: bool) -> None:
     if local is not None:
         if not isinstance(local, LocalModels) or local not in run.local_models:
             raise MethodError("The sites' own models must be what fed.local returned in this run.")
-        run.models += run.local_models[local]
+        run.models += [with_offset(shared, own) for own in run.local_models[local]]
         run.owners += run.ledger.exchanges[local.call].sites
     if run.observe:
         with blaming(run.method, run.hint), torch.no_grad():

@@ -87,6 +87,7 @@ def _fingerprints(run: Run, call: Call) -> dict[str, str]:
         "kind or clients": (call.kind, call.sites),
         "release parameters": (call.release, call.shares),
         "settings": (call.settings, settings),
+        "reweighting": call.reweighting,
         "broadcast": broadcast,
         "client function, or what it reaches,": function,
     }

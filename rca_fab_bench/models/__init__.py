@@ -1,0 +1,1 @@
+"""Trained models that are plain arrays. Nothing here imports torch."""
