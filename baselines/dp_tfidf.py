@@ -6,13 +6,13 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from rca_fab_bench import Federation, Linear, Outer, Record, batched, split_budget
+from rca_fab_bench import Federation, Linear, Outer, Record, batched, split_budget, uses
 
 ROUNDS = 25
 CLIP = 0.45
 COUNT_SHARE = 0.22  # of the budget
 THRESHOLD = 3.2  # standard deviations. A column that passes by chance is mostly empty, and does no harm.
-MOST_TERMS = 50_000
+MOST_WEIGHTS = 300_000  # Each gets noise in every round.
 MOMENTUM = 0.8
 LARGEST_STEP = 160.0  # times the clip. Longer steps overshoot, however little noise there is.
 
@@ -32,8 +32,8 @@ def common_terms(fed: Federation, embedding: float, **mechanism: Any) -> Federat
     mechanism |= {"clip": 1.0, "nonnegative": True}
     only_terms = fed.reweighted(power=0.25, embedding=0, intercept=0)
     mass = only_terms.private_mean(terms_of, **mechanism)[0, : fed.n_terms]
-    floor = mass.topk(min(MOST_TERMS, fed.n_terms)).values[-1] if fed.n_terms > MOST_TERMS else 0
-    [columns] = torch.where(mass > max(floor, THRESHOLD * fed.noise_std(**mechanism)))
+    floor = mass.topk(min(MOST_WEIGHTS // fed.n_classes, fed.n_terms)).values[-1].item()
+    [columns] = torch.where((mass >= floor) & (mass > THRESHOLD * fed.noise_std(**mechanism)))
     rarity = (1 + mass.max() / mass[columns]).log()
     return fed.reweighted(columns, rarity, power=0.5, embedding=embedding, intercept=0.2)
 
@@ -76,6 +76,7 @@ def shrunk(weights: Tensor, n_terms: int) -> Tensor:
     return weights
 
 
+@uses("sparse:262144")
 def dp_tfidf(
     fed: Federation,
     epsilon: float | None = 8.0,

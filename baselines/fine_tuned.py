@@ -4,7 +4,7 @@ import numpy as np
 from scipy import optimize, sparse, special
 from torch import Tensor
 
-from rca_fab_bench import Client, Federation, Offset, Personalised
+from rca_fab_bench import Client, Federation, Offset, Personalised, uses
 from rca_fab_bench.baselines import dp_tfidf, tfidf
 
 
@@ -26,6 +26,7 @@ def own_weights(client: Client, weights: Tensor, pull: float) -> Offset:
     return Offset(sparse.csr_array((own.data, columns[own.indices], own.indptr), weights.shape))
 
 
+@uses("sparse")
 def fine_tuned(
     fed: Federation, epsilon: float | None = None, pull: float = 0.5, embedding: float = 1.0
 ) -> Personalised:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from rca_fab_bench import Client, Federation, Linear, split_budget
+from rca_fab_bench import Client, Federation, Linear, split_budget, uses
 
 COUNT_SHARE = 0.3  # of the budget
 MOST_TERMS = 20_000
@@ -35,6 +35,7 @@ def common_terms(fed: Federation, embedding: float, **mechanism: Any) -> Federat
     return fed.reweighted(columns, scale, power=0.2, embedding=embedding, intercept=0.1)
 
 
+@uses("sparse:262144")
 def site_dp_tfidf(
     fed: Federation,
     epsilon: float | None = 8.0,

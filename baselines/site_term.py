@@ -3,7 +3,7 @@
 from scipy import sparse
 from torch import Tensor
 
-from rca_fab_bench import Client, Federation, Offset, Personalised
+from rca_fab_bench import Client, Federation, Offset, Personalised, uses
 from rca_fab_bench.baselines.tfidf import PENALTY, fit
 
 
@@ -17,6 +17,7 @@ def own_intercepts(client: Client, weights: Tensor, pull: float) -> Offset:
     return Offset(sparse.csr_array((term.cpu().numpy(), cells), weights.shape))
 
 
+@uses("sparse")
 def site_term(
     fed: Federation,
     rounds: int | None = None,

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from rca_fab_bench import BenchError, Client, Federation, Linear, Outer, Record, batched
+from rca_fab_bench import BenchError, Client, Federation, Linear, Outer, Record, batched, uses
 
 MOST_WEIGHTS = 4_000_000  # Past this, the rarest terms go.
 PENALTY = 0.25
@@ -108,6 +108,7 @@ def fit(
     return terms, minimise(terms, rounds - 1 - bool(fed.n_terms), penalty)
 
 
+@uses("sparse")
 def tfidf(
     fed: Federation, rounds: int | None = None, penalty: float = PENALTY, embedding: float = 1.0
 ) -> Linear:

@@ -1,6 +1,7 @@
 from .errors import BenchError as BenchError
 from .errors import MethodError as MethodError
 from .features.registry import featurizer as featurizer
+from .features.registry import uses as uses
 from .features.vocabulary import bag_of_words as bag_of_words
 from .federation.flower import run_flower as run_flower
 from .federation.models import OnFeatures as OnFeatures

@@ -12,6 +12,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--unit", choices=["client", "record"], help="what is protected (default: client)")
     parser.add_argument("--nonnegative", action="store_true", help="audit releases without negative entries")
     parser.add_argument("--noise-at", choices=["server", "client"], help="who adds it (default: server)")
+    parser.add_argument(
+        "--secret", action="store_true", help="audit the unrepeatable noise that `train` adds"
+    )
     parser.add_argument("--runs", type=int, metavar="N", help="(default: 10000)")
     parser.add_argument("--seed", type=int, metavar="S", help="(default: 0)")
     options.add_json(parser)

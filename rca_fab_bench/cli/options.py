@@ -14,8 +14,8 @@ Outcome = TypeVar("Outcome")
 
 METHOD_HELP = "a built-in name, file.py[:Name] or module:Name"
 FEATURES_HELP = (
-    "vocabulary, hashed[:WIDTH], sparse[:WIDTH], minilm, mpnet, encoder:HUB_ID, encoder:FOLDER or "
-    "tokens[:MODEL][:LENGTH] (default: vocabulary on the paper's configs, and else sparse)"
+    "vocabulary, hashed[:WIDTH], sparse[:WIDTH], minilm, mpnet, encoder:HUB_ID, encoder:FOLDER, sparse+ENCODER or "
+    "tokens[:MODEL][:LENGTH] (default: the method's own; else vocabulary on the paper's configs, and hashed on others)"
 )
 
 

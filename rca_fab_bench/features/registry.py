@@ -2,9 +2,9 @@
 
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from rca_fab_bench.errors import BenchError, text_list, whole_number
 from rca_fab_bench.features.encoder import PINNED, Encoder, find_encoder
@@ -15,6 +15,8 @@ DEFAULT_WIDTH = 2048
 MAX_DENSE_WIDTH = 2**16
 MAX_WIDTH = 2**20
 DEFAULT_LENGTH = 128
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -128,6 +130,16 @@ def featurizer(name: str, *, cache: bool = True) -> Featurizer:
         f"Unknown features {name!r}. Use vocabulary, hashed[:WIDTH], sparse[:WIDTH], {', '.join(PINNED)}, "
         "encoder:HUB_ID[@REVISION], encoder:FOLDER, sparse+ENCODER or tokens[:MODEL][:LENGTH]."
     )
+
+
+def uses(features: str) -> Callable[[Function], Function]:
+    """Name the features that a method gets where a run names none."""
+
+    def named(method: Function) -> Function:
+        method.features = features  # type: ignore[attr-defined]
+        return method
+
+    return named
 
 
 def _number(digits: str, what: str, name: str) -> int:

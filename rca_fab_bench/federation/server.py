@@ -98,6 +98,7 @@ class Link:
     ask: Callable[[Call | Checkpoint], Any]
     code: OwnCode
     public: set[Hashable]
+    secret: bool = False
 
 
 class Federation(Party):
@@ -106,7 +107,7 @@ class Federation(Party):
     def __init__(self, facts: Facts, seed: int, link: Link) -> None:
         super().__init__(facts, [randomness.key(seed, "server")])
         self.clients: Sites = range(len(facts.sizes))
-        self._link = link
+        self._link, self._secret = link, link.secret
         self._features_sent: Sequence[tuple[Hashable, int]] = ()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -300,7 +301,7 @@ class Federation(Party):
         if not 1e-12 <= value <= 1e12:
             raise MethodError(f"clip must be between 1e-12 and 1e12, not {value}")
         sizes = self.sizes if sites is self.clients else tuple(self._facts.sizes[site] for site in sites)
-        return Release(gaussian, value, sizes, shares, adaptive.share if adaptive else 0.0)
+        return Release(gaussian, value, sizes, shares, adaptive.share if adaptive else 0.0, self._secret)
 
     def _ask(
         self, kind: Kind, function: ClientFunction, args: tuple[Any, ...], kwargs: dict[str, Any], *who: Any

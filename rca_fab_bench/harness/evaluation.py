@@ -201,7 +201,7 @@ def _default_name(experiment: Experiment) -> str:
 def _command(experiment: Experiment, draws: int, privacy: Privacy | None) -> str:
     """The command that repeats an experiment. It carries the ε that was spent, as a limit."""
     words = ["rca-fab-bench", "run", experiment.method.spec, "--config", experiment.task.config]
-    if experiment.featurizer.name != features_of(experiment.task.config):
+    if experiment.featurizer.name != experiment.method.features(features_of(experiment.task.config)):
         words += ["--features", experiment.featurizer.name]
     if experiment.validation:
         words.append("--held-out-frames" if experiment.validation == "frames" else "--validation")

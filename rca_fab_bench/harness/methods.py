@@ -49,6 +49,10 @@ class Method:
         """The parameters after the federation."""
         return dict(list(inspect.signature(self.function).parameters.items())[1:])
 
+    def features(self, otherwise: str) -> str:
+        """The features of a run that names none."""
+        return getattr(self.function, "features", otherwise)
+
     def accepts(self, name: str) -> bool:
         return name in self.parameters or any(p.kind is p.VAR_KEYWORD for p in self.parameters.values())
 
@@ -78,7 +82,7 @@ class Method:
             value = float(value) if fits else value
         elif isinstance(parameter.default, bool):
             expected, fits = "true or false", isinstance(value, bool)
-        elif parameter.annotation is int:
+        elif parameter.annotation in (int, int | None):
             expected, fits = "a whole number", is_number and isinstance(value, int)
         else:
             expected, fits = "a number", is_number or not isinstance(parameter.default, int)

@@ -45,7 +45,7 @@ class Experiment:
     """A method with its parameters, on one task, over some seeds.
 
     `disguise(roster, seed)`, if given, returns other records to train on. `keep` asks for the `models` and `notes`
-    of each trial. `max_epsilon` and `tap` go to each `Run`. `validation` says how `scored_on` made the task.
+    of each trial. `max_epsilon`, `tap` and `secret` go to each `Run`. `validation` says how `scored_on` made the task.
     """
 
     method: Method
@@ -59,6 +59,7 @@ class Experiment:
     keep: tuple[Literal["models", "notes"], ...] = ()
     disguise: Any = None
     tap: Tap | None = None
+    secret: bool = False
     validation: Validation = False
 
 
@@ -72,7 +73,7 @@ def prepare(
 ) -> Experiment:
     """An experiment from a user's arguments, checked."""
     seeds, found = whole_number("seeds", seeds, 1, MOST_SEEDS), find_method(method)
-    kind = featurizer(features_of(task.config) if features is None else features)
+    kind = featurizer(found.features(features_of(task.config)) if features is None else features)
     return Experiment(found, task, found.bind(params or {}), kind, range(seeds), device)
 
 
@@ -154,7 +155,14 @@ def train(experiments: Sequence[Experiment]) -> list[list[Trial]]:
             method = snapshot(each).copy(trial.notes if "notes" in each.keep else None)
             roster = disguised(each.disguise, featurized(each).roster, seed)
             observe = functools.partial(_observe, each, snapshot(each), trial)
-            options = each.runtime == "batched", each.max_epsilon, observe, each.tap, trial.ledger
+            options = (
+                each.runtime == "batched",
+                each.max_epsilon,
+                observe,
+                each.tap,
+                trial.ledger,
+                each.secret,
+            )
             runs.append(Run(method, {}, roster, seed, OwnCode(each.method.home), *options))
         with running_a_method():
             execute(runs)

@@ -7,6 +7,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +15,9 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from rca_fab_bench import randomness
+from rca_fab_bench.privacy import secret
 from rca_fab_bench.privacy.accounting import Gaussian
+from rca_fab_bench.privacy.clipping import Part, map_parts
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,8 @@ class Release:
 
     `count_share` of the budget goes to the count that an adaptive clip needs. Two queries with shares s of 1/σ²
     and multipliers σ/√s together cost what one release at σ does.
+
+    The sample and the noise follow from a public key, as a benchmark needs, unless they are `secret`.
     """
 
     gaussian: Gaussian
@@ -30,6 +35,7 @@ class Release:
     sizes: tuple[int, ...]
     shares: tuple[float, ...]
     count_share: float = 0.0
+    secret: bool = False
 
     @functools.cached_property
     def noise_std(self) -> float:
@@ -42,22 +48,39 @@ class Release:
         if self.gaussian.unit == "record":
             weights = weights.repeat(self.sizes)
         if self.gaussian.sampled:
-            weights *= randomness.uniform(key("sample"), len(weights)) < self.gaussian.sample_rate
+            draws = (
+                secret.uniform(len(weights))
+                if self.secret
+                else randomness.uniform(key("sample"), len(weights))
+            )
+            weights *= draws < self.gaussian.sample_rate
         return weights
 
-    def noisy_mean(self, clipped_sums: Sequence[Tensor], normals: Sequence[Tensor]) -> list[Tensor]:
-        """Every coordinate gets noise of its own, from `standard_normals`, so a sparse sum becomes dense."""
-        return [
-            torch.add(total.to_dense(), noise, alpha=self.noise_std).float()
-            for total, noise in zip(clipped_sums, normals, strict=True)
-        ]
+    def precise(self, parts: Sequence[Part]) -> list[Any]:
+        """In float32, the rounding of a sum over many records could outweigh one record's part in it."""
+        return map_parts(Tensor.double, parts) if self.secret else list(parts)
+
+    def noisy_mean(
+        self, clipped_sums: Sequence[Tensor], normals: Callable[[], Sequence[Tensor]]
+    ) -> list[Tensor]:
+        """Every coordinate gets noise of its own, so a sparse sum becomes dense. `normals` draws the public kind."""
+        sums, std = [total.to_dense() for total in clipped_sums], self.noise_std
+        if std and self.secret:
+            sums = secret.noised(sums, std, self.gaussian.noise_multiplier / math.sqrt(1 - self.count_share))
+        elif std:
+            sums = [torch.add(total, noise, alpha=std) for total, noise in zip(sums, normals(), strict=True)]
+        return [total.float() for total in sums]
 
     def noisy_unclipped_fraction(
         self, weights: NDArray[np.float64], clipped: NDArray[np.bool_], key: Callable[[str], int]
     ) -> float:
         """Centred, a unit's bit is a contribution of norm 1/2, and sampling can treat it like any other."""
         std = self._noise_std(replace(self.gaussian, nonnegative=False), 0.5) / math.sqrt(self.count_share)
-        return 0.5 + float(weights @ (0.5 - clipped)) + std * randomness.normal(key("quantile"), 1).item()
+        fraction = 0.5 + float(weights @ (0.5 - clipped))
+        if std and self.secret:
+            multiplier = self.gaussian.noise_multiplier / math.sqrt(self.count_share)
+            return secret.noised([torch.tensor(fraction, dtype=torch.float64)], std, multiplier)[0].item()
+        return fraction + std * randomness.normal(key("quantile"), 1).item()
 
     def _unit_weights(self) -> list[float]:
         """The weight of one unit in each client. A sample is divided by its expected size."""

@@ -101,10 +101,10 @@ class Mean:
         assert self._first
         release, first = self.release, self._first[1]
         means = iter(self.sums)
-        if release and not release.noise_std:
-            means = (total.to_dense().float() for total in self.sums)
-        elif release and self.sums:
-            means = iter(release.noisy_mean(self.sums, normals or standard_normals(key("noise"), self.sums)))
+        if release and self.sums:
+            means = iter(
+                release.noisy_mean(self.sums, lambda: normals or standard_normals(key("noise"), self.sums))
+            )
         contents = []
         for position, sent in enumerate(first.arrays):
             if position not in self._aside:
@@ -132,6 +132,7 @@ class Mean:
             stacked = list(map(_stacked, zip(*self._waiting.values(), strict=True)))
             device = factors(stacked)[0].device
             weights, clip = torch.from_numpy(self.weights[places]).to(device), torch.tensor(self.release.clip)
+            stacked = self.release.precise(stacked)
             sums, clipped = clipped_sum(stacked, weights, clip, self.release.gaussian.nonnegative)
             self.add_sums(places, sums, clipped.cpu().numpy())
         self._waiting = {}

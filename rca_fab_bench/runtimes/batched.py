@@ -98,6 +98,7 @@ def _shape(run: Run, call: Call) -> Hashable:
         tuple(call.parcel.form),
         tuple([array.dtype for array in call.parcel.arrays]),
         call.settings,
+        run.secret,
         call.sites,
         call.shares,
         (gaussian.unit, gaussian.sample_rate, gaussian.nonnegative) if gaussian else ("client", 1.0, False),
@@ -241,7 +242,7 @@ class _Batch:
     def _summed(self, sent: list[Part], places: Places) -> list[tuple[Sequence[Tensor], Any]]:
         """For each run, its units' weighted sums and which units were clipped."""
         assert self.first.mean
-        parts = map_parts(lambda tensor: tensor.transpose(1, 2).flatten(0, 1), numbers(sent))
+        parts: Any = map_parts(lambda tensor: tensor.transpose(1, 2).flatten(0, 1), numbers(sent))
         device = self.first.roster.facts.device
         weights = torch.from_numpy(self.first.mean.weights[places]).to(device)
         releases = [inbox.call.release for inbox in self.inboxes]
@@ -251,7 +252,9 @@ class _Batch:
                 [each.clip if each else LARGEST_NORM for each in releases], dtype=torch.float64
             )
             one_release = functools.partial(clipped_sum, nonnegative=private.gaussian.nonnegative)
-            sums, flags = torch.vmap(one_release, (0, None, 0))(parts, weights, clips.to(device))
+            sums, flags = torch.vmap(one_release, (0, None, 0))(
+                private.precise(parts), weights, clips.to(device)
+            )
             clipped = flags.cpu().numpy()
             if clipped[[not each for each in releases]].any():
                 raise RuntimeError("a plain mean of unusable messages is for the loop to refuse")

@@ -25,7 +25,8 @@ class Run:
     """`method(federation, **params)`, to be carried out by `scheduler.execute`, which fills in the rest.
 
     `observe(run, final)` is called whenever `models` holds a checkpoint's or the final ones. `tap(run, call, ask)`, if
-    given, stands between the server and `ask`, which carries out a call.
+    given, stands between the server and `ask`, which carries out a call. With `secret`, noise and samples cannot be
+    repeated, so that the run's ε is a true guarantee.
     """
 
     method: Callable[..., Any]
@@ -38,6 +39,7 @@ class Run:
     observe: Callable[["Run", bool], None] | None = None
     tap: Tap | None = None
     ledger: Ledger = field(default_factory=Ledger)
+    secret: bool = False
     models: list[Any] = field(default_factory=list)
     owners: list[int | None] = field(default_factory=list)  # each model's site, or None for a shared one
     # What lies at the sites: their states, the digests of what they have been sent, and their own models by call.

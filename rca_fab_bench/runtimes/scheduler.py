@@ -72,7 +72,7 @@ def _server(run: Run) -> Any:
 
     with blaming(run.method, run.hint), torch.enable_grad():
         return run.method(
-            Federation(run.roster.facts, run.seed, Link(ask, run.code, run.public)), **run.params
+            Federation(run.roster.facts, run.seed, Link(ask, run.code, run.public, run.secret)), **run.params
         )
 
 

@@ -94,14 +94,14 @@ def _summed(inbox: Inbox, places: Places) -> tuple[Parcel, list[Tensor], Any]:
     kept, weights, clipped = clipped_weights(
         [
             Outer(part, norms) if is_outer else part
-            for part, is_outer in zip(numbers(parts), outer, strict=True)
+            for part, is_outer in zip(release.precise(numbers(parts)), outer, strict=True)
         ],
         torch.from_numpy(inbox.mean.weights[places]),
         torch.tensor(release.clip, dtype=torch.float64),
         release.gaussian.nonnegative,
     )
     sums = [
-        torch.from_numpy(matrix.T @ (part[0] * weights[:, None]).float().numpy()).T.contiguous()
+        torch.from_numpy(matrix.T @ (part[0] * weights[:, None]).to(part[0].dtype).numpy()).T.contiguous()
         if is_outer
         else weighted_sum([part], weights)[0]
         for part, is_outer in zip(kept, outer, strict=True)

@@ -22,12 +22,12 @@ class About(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Config:
-    """`build` gives the records when they are first needed. `features` is for a run that names none."""
+    """`build` gives the records when they are first needed. `features` is for a run and a method that name none."""
 
     name: str
     build: Callable[[], Task]
     tests: Mapping[str, About]
-    features: str = "sparse"
+    features: str = "hashed"
 
     @cached_property
     def task(self) -> Task:

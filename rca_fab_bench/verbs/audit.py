@@ -57,6 +57,7 @@ class Audit(msgspec.Struct, kw_only=True, frozen=True):
     noise_at: NoiseSite
     runs: int
     seed: int
+    secret: bool = False
     confidence: float = CONFIDENCE
     false_alarm_rate: float = round((1 - CONFIDENCE) ** CONFIRMATIONS, 12)
     assumes: str = "an unsampled Gaussian mechanism"
@@ -90,10 +91,12 @@ def audit(
     noise_at: NoiseSite = "server",
     runs: int = 10_000,
     seed: int = 0,
+    secret: bool = False,
 ) -> Audit:
     """Attack `rounds` private means with this `noise_multiplier` (2 by default), or with that for `epsilon`.
 
     If the bound exceeds the claim, the attack is repeated on fresh runs, at most twice, and the least bound stands.
+    With `secret`, the noise is that of `train`, and no `seed` repeats it.
     """
     if noise_multiplier is None and epsilon is None:
         noise_multiplier = 2.0
@@ -110,8 +113,8 @@ def audit(
     for _ in range(CONFIRMATIONS):
         first = seed * CONFIRMATIONS * MOST_RELEASES + done
         seeds = range(first, first + runs)
-        plus, claimed = _scores(release, rounds, +1, seeds[::2])
-        minus, _ = _scores(release, rounds, -1, seeds[1::2])
+        plus, claimed = _scores(release, rounds, +1, seeds[::2], secret)
+        minus, _ = _scores(release, rounds, -1, seeds[1::2], secret)
         bound, done = min(bound, mu_lower_bound(plus, minus)), done + runs
         if bound <= claimed:
             break
@@ -129,6 +132,7 @@ def audit(
         noise_at=noise_at,
         runs=done,
         seed=seed,
+        secret=bool(secret),
     )
 
 
@@ -145,7 +149,9 @@ def mu_lower_bound(plus: NDArray[np.float64], minus: NDArray[np.float64]) -> flo
     return max(0.0, float((plus.mean() - minus.mean() - margin) / largest_deviation))
 
 
-def _scores(release: Gaussian, rounds: int, sign: int, seeds: range) -> tuple[NDArray[np.float64], float]:
+def _scores(
+    release: Gaussian, rounds: int, sign: int, seeds: range, secret: bool
+) -> tuple[NDArray[np.float64], float]:
     """The attack's score for each seed when the canary has this sign, and the μ that the ledger claims."""
     x = np.zeros((sum(_SIZES), 1), np.float32)
     x[sum(_SIZES[:_CANARY_CLIENT])] = sign
@@ -157,7 +163,9 @@ def _scores(release: Gaussian, rounds: int, sign: int, seeds: range) -> tuple[ND
     params = {"rounds": rounds, "client_weights": weights, **dataclasses.asdict(release)}
     scores = []
     for start in range(0, len(seeds), MOST_RUNS):
-        batch = [Run(_attack, params, roster, seed) for seed in seeds[start : start + MOST_RUNS]]
+        batch = [
+            Run(_attack, params, roster, seed, secret=secret) for seed in seeds[start : start + MOST_RUNS]
+        ]
         execute(batch)
         scores += [run.models[0] for run in batch]
     return np.array(scores), gaussian_mu(batch[0].ledger.mechanisms)

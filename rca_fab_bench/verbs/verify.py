@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -128,7 +129,7 @@ def _check_listing(board: Board, entries: list[Result]) -> list[str]:
 
 
 def _needs_download(entry: Result) -> bool:
-    return (entry.featurizer or "vocabulary").partition(":")[0] not in ("vocabulary", "hashed", "sparse")
+    return not re.fullmatch(r"vocabulary|(hashed|sparse)[:\d]*", entry.featurizer or "vocabulary")
 
 
 def _split(claims: list[_Claim], workers: int) -> list[list[_Claim]]:

@@ -1,5 +1,6 @@
 """The cells of a sweep: every combination of method, data, features and parameters."""
 
+import functools
 import hashlib
 import itertools
 import math
@@ -73,7 +74,7 @@ def grid(
         raise BenchError("These configs have different test sets. Sweep them one after another.")
     for each in configs:
         check_validation(each.name, validation)
-    defaults = {name: featurizer(name) for name in {each.features for each in configs}}
+    default = functools.cache(featurizer)
     cells: dict[str, Cell] = {}
     for label, method, own in zip(_labels(found), found, axes, strict=True):
         code = (
@@ -84,7 +85,7 @@ def grid(
         bound = [method.bind(dict(zip(own, row, strict=True))) for row in itertools.product(*own.values())]
         digests = [(values, fingerprint(values)) for values in bound]
         for each, chosen, (values, digest) in itertools.product(configs, featurizers, digests):
-            kind = defaults[each.features] if chosen is None else chosen
+            kind = default(method.features(each.features)) if chosen is None else chosen
             key = hashlib.sha256(
                 ascii((code, digest, each.identity, kind.name, seeds, device, validation)).encode()
             ).hexdigest()
