@@ -6,15 +6,11 @@ import os
 import sys
 from pathlib import Path
 
-from rca_fab_bench.cli import options
+from rca_fab_bench.cli import options, reading
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="your records: CSV, TSV, Excel, JSON Lines or Parquet")
-    add = parser.add_argument_group("columns, where their names are not obvious").add_argument
-    add("--text", metavar="COL", help="the report's text")
-    add("--label", metavar="COL", help="its root cause")
-    add("--site", metavar="COL", help="the site that it comes from")
+    reading.add_records(parser, "label", "site")
 
     add = parser.add_argument_group("the test").add_argument
     add(
@@ -64,9 +60,9 @@ def main(args: argparse.Namespace) -> None:
 
     # With torch's large matrices in huge pages, far less time goes on page faults.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-    own = ("main", "file", "set", "json")  # The other options are compare's arguments, under the same names.
+    own = ("main", "set", "json")  # The other options are compare's arguments, under the same names.
     given = {name: value for name, value in vars(args).items() if name not in own and value is not None}
     with contextlib.redirect_stdout(sys.stderr):  # A method's own printing is progress, not output.
-        comparison = compare(args.file, **given, params=options.params(args.set), progress=print)
+        comparison = compare(**given, params=options.params(args.set), progress=print)
     print(comparison.to_json() if args.json else comparison, flush=True)
     print("Wrote", " and ".join(str(Path(args.out, name)) for name in FILES), file=sys.stderr)

@@ -10,6 +10,14 @@ from rca_fab_bench.errors import BenchError
 from rca_fab_bench.records.writing import folded, letters
 
 HEADER_ROWS = 100  # how far down a file or sheet the header may be
+TEXT_COLUMNS = ("text", "description", "report", "narrative", "summary")
+LABEL_COLUMNS = ("label", "root cause", "cause", "class", "category")
+# A label column with a loose name is not taken unasked beside one whose name has any of these in it.
+_LOOSE_LABELS = ("cause", "class", "category")
+_LABEL_HINTS = ("cause", "label", "failuremode", "defecttype", "reasoncode")
+
+Names = str | tuple[str, ...] | list[str]  # a column's name, the obvious names for it, or columns to join
+
 _JOINERS = regex.compile(r"[ \p{Pd}\p{Pc}]+")
 
 
@@ -32,13 +40,26 @@ def _shortened(name: str) -> str:
     return name[: bisect.bisect(range(1, 58), 57, key=lambda end: letters(name[:end]))] + "..."
 
 
+def text_names(text: object) -> Names:
+    """The columns of text that a user named, or else the obvious names."""
+    names = [str(name) for name in (text if isinstance(text, list | tuple) else [text]) if name is not None]
+    return names or (*TEXT_COLUMNS, "report text", "problem description", "reason for recall")
+
+
 @dataclass(frozen=True)
 class Wanted:
-    """The columns to read from `source`: for each role, the user's name for it or a tuple of obvious ones."""
+    """What to read from `source`: the names for each role's column, and the roles that may be absent.
 
-    source: str
-    columns: Mapping[str, str | tuple[str, ...]]
-    optional: Collection[str]
+    With `flags`, the user has `--encoding` and a flag for each role, so a doubt is answered by asking for one.
+    `every_row` keeps the rows that are no records: empty ones, and repeats of the header.
+    """
+
+    columns: Mapping[str, Names]
+    optional: Collection[str] = ()
+    encoding: str | None = None
+    flags: bool = False
+    every_row: bool = False
+    source: str = ""
 
     def is_header(self, row: Sequence[str]) -> bool:
         """Whether `row` names every column that is required."""
@@ -52,43 +73,68 @@ class Wanted:
         """The row to list in an error when none is the header: title rows fill fewer cells than it does."""
         return max(rows, key=lambda row: (self.count(row), sum(map(bool, row))), default=[])
 
-    def locate(self, header: Sequence[str]) -> dict[str, int]:
-        """The position in `header` of each role that it has."""
+    def locate(self, header: Sequence[str]) -> dict[str, list[int]]:
+        """The positions in `header` of each role that it has: one, unless columns are to be joined."""
         matches = self._matches(header)
         problems = []
         for role, found in matches.items():
             names = self.columns[role]
-            if len(found) > 1:
-                problems.append(
-                    f"more than one column could be the {role} ({listing([header[i] for i in found])}); "
-                    f"keep one, or call it alone {names if isinstance(names, str) else names[0]!r}"
-                )
+            doubtful = [] if isinstance(names, list) else found + self._rivals(role, header, matches)
+            if len(doubtful) > 1:
+                fix = f"keep one, or call it alone {names if isinstance(names, str) else names[0]!r}"
+                if self.flags and not isinstance(names, str):
+                    fix = f"choose with --{role}"
+                shown = listing([header[i] for i in doubtful])
+                problems.append(f"more than one column could be the {role} ({shown}); {fix}")
             elif not found and role not in self.optional:
                 tried = [names] if isinstance(names, str) else names
-                problems.append(f"no {role} column (looked for {listing(tried)})")
+                lacking = [name for name in tried if not _named(header, name)] or tried
+                fix = f"; name it with --{role}" if self.flags and isinstance(names, tuple) else ""
+                problems.append(f"no {role} column (looked for {listing(lacking)}{fix})")
         if problems:
             raise BenchError(f"{self.source}: {'; '.join(problems)}. Columns found: {listing(header)}.")
-        return {role: found[0] for role, found in matches.items() if found}
+        positions = {role: found for role, found in matches.items() if found}
+        used = [i for found in positions.values() for i in found]
+        if self.flags and len(set(used)) < len(used):
+            roles = ", ".join(
+                f"{role} is {listing([header[i] for i in at])}" for role, at in positions.items()
+            )
+            raise BenchError(f"{self.source}: each role needs a column of its own, but {roles}.")
+        return positions
+
+    def _rivals(self, role: str, header: Sequence[str], matches: Mapping[str, list[int]]) -> list[int]:
+        guessed = self.flags and role == "label" and isinstance(self.columns[role], tuple)
+        if not guessed or not any(fold(header[i]) in _LOOSE_LABELS for i in matches[role]):
+            return []
+        taken = {i for found in matches.values() for i in found}
+        free = (i for i in range(len(header)) if i not in taken)
+        return [i for i in free if any(hint in fold(header[i]) for hint in _LABEL_HINTS)]
 
     def _matches(self, header: Sequence[str]) -> dict[str, list[int]]:
-        keyed = [fold(name) for name in header]
+        def given(names: Sequence[str]) -> list[int]:
+            # The exact spelling comes first, so that a user can choose between "Label" and "label".
+            found = [
+                [i for i, cell in enumerate(header) if cell and cell == name] or _named(header, name)
+                for name in names
+            ]
+            return list(dict.fromkeys(i for each in found for i in each)) if all(found) else []
 
-        def named(*names: str) -> list[int]:
-            keys = {fold(name) for name in names}
-            return [i for i, key in enumerate(keyed) if key and key in keys]
-
-        # The exact spelling comes first, so that a user can choose between "Label" and "label".
-        given = {
-            role: [i for i, cell in enumerate(header) if cell and cell == name] or named(name)
-            for role, name in self.columns.items()
-            if isinstance(name, str)
+        named = {
+            role: given([names] if isinstance(names, str) else names)
+            for role, names in self.columns.items()
+            if not isinstance(names, tuple)
         }
-        taken = {i for found in given.values() for i in found}
+        taken = {i for found in named.values() for i in found}
 
         def obvious(names: Sequence[str]) -> list[int]:
-            found = [i for i in named(*names) if i not in taken]
-            return [i for i in named(names[0]) if i in found] or found
+            found = [i for i in _named(header, *names) if i not in taken]
+            return [i for i in _named(header, names[0]) if i in found] or found
 
         return {
-            role: given[role] if role in given else obvious(names) for role, names in self.columns.items()
+            role: named[role] if role in named else obvious(names) for role, names in self.columns.items()
         }
+
+
+def _named(header: Sequence[str], *names: str) -> list[int]:
+    keys = set(map(fold, names)) - {""}
+    return [i for i, cell in enumerate(header) if fold(cell) in keys]

@@ -17,6 +17,7 @@ _SEPARATORS = regex.compile(r"(?<=\d)(st|nd|rd|th)\b|(?<=\d ?)\p{Lo}(?!\p{L})|[^
 _PLAIN = ("%Y %m %d", "%Y %m", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%b %Y", "%B %Y")
 # A column is read in the one of these orders that fits all of its other dates.
 _ORDERS = (("%d %m %Y", "%d %m %y"), ("%m %d %Y", "%m %d %y"), ("%y %m %d",))
+_YEAR = re.compile(r"((?:19|20)\d\d)(?: 0+)?")  # pandas writes 2024.0 in a column that had a gap
 _FIX = "Write dates as 2024-03-31, or give their form, such as --date-format %d/%m/%Y."
 
 
@@ -31,6 +32,9 @@ def read_days(values: Sequence[str], where: Callable[[int], str], form: str | No
 
     tidy = {value: _tidy(value) for value in set(values)}
     words = [tidy[value] for value in values]
+    # Among full dates, a year alone could be on either side of a cutoff.
+    if all(map(_YEAR.fullmatch, tidy.values())):
+        return [datetime(int(word[:4]), 1, 1).toordinal() for word in words]
     days = {word: _day(word, _PLAIN) for word in dict.fromkeys(words)}
     rest = [word for word, day in days.items() if not day]
     readings = [[_day(word, order) for word in rest] for order in _ORDERS]

@@ -14,9 +14,6 @@ from rca_fab_bench.records.cells import Table, as_text
 from rca_fab_bench.records.columns import listing
 from rca_fab_bench.records.writing import folded, name_key
 
-TEXT_COLUMNS = ("text", "description", "report", "narrative", "summary")
-LABEL_COLUMNS = ("label", "root cause", "cause", "class", "category")
-
 _INDEX = re.compile(r"(\d{1,18})(\.0*)?")  # pandas writes 3.0 for an index in a column that had a gap
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 # A dash that is not between two words may be a sign or a range.
@@ -24,9 +21,9 @@ _JOINERS = regex.compile(r"(?<=[\p{L}\p{M}] ?)(\p{Pd}+(?= ?\p{L})|\p{Pc}+)")
 
 
 def label_indices(
-    values: Iterable[object], label_names: Sequence[str], where: Table | str
+    values: Iterable[object], label_names: Sequence[str], where: Table | str, by_index: bool = True
 ) -> NDArray[np.int64]:
-    """The index in `label_names` of each value, which is a name or an index. A name comes first.
+    """The index in `label_names` of each value, which is a name or, with `by_index`, an index. A name comes first.
 
     `where` places a refused value: the table that it came from, or else the name of its source.
     """
@@ -34,27 +31,29 @@ def label_indices(
     exact = {name: index for index, name in enumerate(label_names)}
     keyed: dict[str, list[int]] = {}
     for name, index in exact.items():
-        keyed.setdefault(_label_key(name), []).append(index)
+        keyed.setdefault(label_key(name), []).append(index)
 
+    by_index = by_index and not any(map(_INDEX.fullmatch, label_names))
     indices = {}
     for text in dict.fromkeys(texts):
-        number = _INDEX.fullmatch(_label_key(text) if _NUMBER.fullmatch(text) else text)
+        number = _INDEX.fullmatch(label_key(text) if _NUMBER.fullmatch(text) else text)
         if text in exact:
             indices[text] = exact[text]
-        elif text and len(alike := keyed.get(_label_key(text), [])) == 1:
+        elif text and len(alike := keyed.get(label_key(text), [])) == 1:
             indices[text] = alike[0]
-        elif number and int(number[1]) < len(label_names) and not any(map(_INDEX.fullmatch, label_names)):
+        elif number and int(number[1]) < len(label_names) and by_index:
             indices[text] = int(number[1])
         else:
             problem = f"{listing([text])} is not a label" if text else "the label is missing"
-            by_index = "" if any(map(_INDEX.fullmatch, label_names)) else f", or 0 to {len(label_names) - 1}"
+            numbers = f", or 0 to {len(label_names) - 1}" if by_index else ""
             at = texts.index(text)
             place = where.where(at) if isinstance(where, Table) else f"{where}, record {at + 1}"
-            raise BenchError(f"{place}: {problem}. Use one of {listing(label_names)}{by_index}.")
+            raise BenchError(f"{place}: {problem}. Use one of {listing(label_names)}{numbers}.")
     return np.array([indices[text] for text in texts], np.int64)
 
 
-def _label_key(text: str) -> str:
+def label_key(text: str) -> str:
+    """What the spellings of a label share."""
     return as_text(float(text)) if _NUMBER.fullmatch(text) else name_key(_JOINERS.sub("", folded(text)))
 
 

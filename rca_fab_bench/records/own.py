@@ -10,32 +10,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rca_fab_bench.errors import BenchError
+from rca_fab_bench.records.cells import Table
+from rca_fab_bench.records.columns import LABEL_COLUMNS, Names, Wanted, text_names
 from rca_fab_bench.records.dates import read_days
-from rca_fab_bench.records.labelled import LABEL_COLUMNS, TEXT_COLUMNS
-from rca_fab_bench.records.table import Table, read_table
+from rca_fab_bench.records.table import read_wanted
 from rca_fab_bench.records.writing import bare, folded, letters, name_key, words
 
 Indices = NDArray[np.int64]
 
-OBVIOUS_COLUMNS = {
-    "text": (*TEXT_COLUMNS, "report text", "problem description", "reason for recall"),
-    "label": LABEL_COLUMNS,
-    "site": (
-        "site",
-        "fab",
-        "plant",
-        "factory",
-        "facility",
-        "location",
-        "firm",
-        "company",
-        "client",
-        "client id",
-    ),
-}
+SITE_COLUMNS = (
+    "site",
+    "fab",
+    "plant",
+    "factory",
+    "facility",
+    "location",
+    "firm",
+    "company",
+    "client",
+    "client id",
+)
+ONE_SITE = "all"  # the site of a table that has no column for it
 FEWEST_TEXTS = 10
 MOST_RECORDS = 500_000  # Training takes about 24 kB of memory for each.
-MOST_NAMES = 1000
+MOST_LABELS = 1000
+MOST_TRAINED_LABELS = 100
 # Labels and sites are printed in the report, so a column of prose must never pass for them.
 LONGEST_NAME = 120
 MOST_WORDS = 8
@@ -43,8 +42,9 @@ MOST_WORDS = 8
 
 @dataclass(frozen=True, eq=False)
 class Records:
-    """Distinct (site, text, label) triples, in that order. Texts are case-folded, with single spaces.
+    """Distinct (site, text, label) triples, in that order, unless read for private training.
 
+    Texts are case-folded, with single spaces.
     Records share a group if their texts differ in spacing and punctuation at most. `days` holds the ordinal
     of each record's earliest date. `skipped` counts the rows left out by the first cell that they lack, and
     `emptied` names the sites and labels that had no other rows.
@@ -72,23 +72,44 @@ class Records:
         return [slice(*pair) for pair in itertools.pairwise(edges.tolist())]
 
 
+def wanted_columns(
+    text: object, label: object, site: object, date: object, encoding: str | None, one_site: bool
+) -> Wanted:
+    """The columns that the user named, and obvious ones for the rest. With `one_site`, a `site` of "" is none."""
+    columns: dict[str, Names] = {"text": text_names(text), "label": LABEL_COLUMNS, "site": SITE_COLUMNS}
+    given = {"label": label, "site": site, "date": date}
+    columns |= {role: str(name) for role, name in given.items() if name is not None}
+    if one_site and site == "":
+        del columns["site"]
+    return Wanted(columns, ["site"] if one_site and site is None else [], encoding, flags=True)
+
+
+def check_records(source: str, count: int) -> None:
+    """Refuse more records than can be trained on."""
+    if count > MOST_RECORDS:
+        raise BenchError(
+            f"{source} has {count:,} records, and training takes at most {MOST_RECORDS:,}. Give it a random sample."
+        )
+
+
 def read_records(
     source: object,
-    text: str | None = None,
+    text: str | Sequence[str] | None = None,
     label: str | None = None,
     site: str | None = None,
     date: str | None = None,
     date_format: str | None = None,
+    *,
+    encoding: str | None = None,
+    training: bool = False,
 ) -> Records:
-    """The records of anything that `read_table` reads. A column that is not named must have an obvious name."""
-    given = {"text": text, "label": label, "site": site, "date": date}
-    named = {role: str(name) for role, name in given.items() if name is not None}
-    table = read_table(source, OBVIOUS_COLUMNS | named)
-    if len(set(table.names.values())) < len(table.names):
-        roles = ", ".join(f"{role} is {name!r}" for role, name in table.names.items())
-        raise BenchError(f"{table.source}: each role needs a column of its own, but {roles}.")
+    """The records of anything that `read_table` reads. A column that is not named must have an obvious name.
+
+    A comparison needs two sites. For `training` a model one will do, and so will a table without their column.
+    """
+    table = read_wanted(source, wanted_columns(text, label, site, date, encoding, one_site=training))
     keyers = {"text": folded, "label": name_key, "site": name_key, "date": folded}
-    keys = {role: list(map(functools.cache(keyers[role]), table[role])) for role in given if role in table}
+    keys = {role: list(map(functools.cache(keyers[role]), table[role])) for role in table.names}
     bare_texts = list(map(bare, keys["text"]))
     skipped = dict.fromkeys(keys, 0)
     kept = []
@@ -98,23 +119,32 @@ def read_records(
         else:
             kept.append(row)
 
-    texts, text_ids = _numbered([keys["text"][row] for row in kept])
-    distinct, groups = _numbered([bare_texts[row] for row in kept])
+    texts, text_ids = numbered([keys["text"][row] for row in kept])
+    distinct, groups = numbered([bare_texts[row] for row in kept])
     if len(distinct) < FEWEST_TEXTS:
         lacking = "".join(f"; {count:,} lack a {role}" for role, count in skipped.items() if count)
         raise BenchError(
-            f"{table.source}: a comparison needs at least {FEWEST_TEXTS} different texts, and the column "
+            f"{table.source}: training needs at least {FEWEST_TEXTS} different texts, and the column "
             f"{table.names['text']!r} has {len(distinct)} in complete rows (of {len(table):,} rows{lacking})."
         )
     label_names, labels, no_labels = _categories(table, "label", keys["label"], bare_texts, kept)
-    site_names, sites, no_sites = _categories(table, "site", keys["site"], bare_texts, kept)
+    most = MOST_TRAINED_LABELS if training else MOST_LABELS
+    if len(label_names) > most:
+        raise BenchError(
+            f"{table.source}: the label column {table.names['label']!r} has {len(label_names):,} different "
+            f"values, and the limit is {most:,}. Group them, or name another column with --label."
+        )
+    _check_several(table, "label", label_names, "nothing to tell apart")
+    site_names, sites, no_sites = (
+        _categories(table, "site", keys["site"], bare_texts, kept)
+        if "site" in table
+        else ((ONE_SITE,), np.zeros(len(kept), np.int64), [])
+    )
+    if not training:
+        _check_several(table, "site", site_names, "no one to federate with")
     triples = (sites * len(texts) + text_ids) * len(label_names) + labels
     _, firsts, record_of_row = np.unique(triples, return_index=True, return_inverse=True)
-    if len(firsts) > MOST_RECORDS:
-        raise BenchError(
-            f"{table.source} has {len(firsts):,} different records, and a comparison takes at most "
-            f"{MOST_RECORDS:,}. Give it a random sample."
-        )
+    check_records(table.source, len(firsts))
     days = None
     if date is not None:
         dates = [table["date"][row] for row in kept]
@@ -138,7 +168,15 @@ def read_records(
     )
 
 
-def _numbered(keys: Sequence[str]) -> tuple[list[str], Indices]:
+def _check_several(table: Table, role: str, names: Sequence[str], lack: str) -> None:
+    if len(names) < 2:
+        raise BenchError(
+            f"{table.source}: the {role} column {table.names[role]!r} has one value in all complete rows, so "
+            f"there is {lack}. Add records of a second {role}, or name another column with --{role}."
+        )
+
+
+def numbered(keys: Sequence[str]) -> tuple[list[str], Indices]:
     """The distinct keys in sorted order, and each key's place among them."""
     place = {key: index for index, key in enumerate(sorted(set(keys)))}
     return list(place), np.fromiter(map(place.__getitem__, keys), np.int64, len(keys))
@@ -151,9 +189,11 @@ def _categories(
     column, different = f"the {role} column {table.names[role]!r}", len({texts[row] for row in kept})
     spellings = Counter(zip(cells, table[role], strict=True))
     names = {key: cell for key, cell in sorted(spellings, key=lambda pair: (spellings[pair], pair)) if key}
-    used, indices = _numbered([cells[row] for row in kept])
+    used, indices = numbered([cells[row] for row in kept])
     copied = sum(bare(cells[row]) == texts[row] for row in kept) > len(kept) / 2
     many = len(used) > max(different / 2, FEWEST_TEXTS - 1)
+    if role == "site":  # A long tail of tiny sites is real, if it follows some sizeable ones.
+        many = many and int((np.bincount(indices) >= FEWEST_TEXTS).sum()) < 2
     if many or copied or sum(words(names[key]) for key in used) > MOST_WORDS * len(used):
         raise BenchError(
             f"{table.source}: {column} holds free text or identifiers, not categories ({len(used):,} different "
@@ -172,17 +212,6 @@ def _categories(
         raise BenchError(
             f"{table.where(cells.index(key))}: {column} {problem}. It would be printed in the report: "
             "replace it with a short name."
-        )
-    if len(used) > MOST_NAMES:
-        raise BenchError(
-            f"{table.source}: {column} has {len(used):,} different values, and the limit is {MOST_NAMES:,}. "
-            f"Group them, or name another column with --{role}."
-        )
-    if len(used) < 2:
-        need = "nothing to tell apart" if role == "label" else "no one to federate with"
-        raise BenchError(
-            f"{table.source}: {column} has one value in all complete rows, so there is {need}. "
-            f"Add records of a second {role}, or name another column with --{role}."
         )
     # An incomplete row may be a stray piece of a text, so only what looks like the other names is quoted.
     most = min(max(words(names[key]) for key in used), MOST_WORDS)

@@ -1,82 +1,108 @@
 """Reading the sources that name their columns and type their cells: JSON Lines, Parquet and data frames."""
 
+import contextlib
 import json
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
-from pathlib import Path
 from typing import Any
 
 from rca_fab_bench.errors import BenchError
-from rca_fab_bench.records.cells import Table, as_text, check_size
-from rca_fab_bench.records.columns import Wanted
+from rca_fab_bench.records.cells import BLOCK_ROWS, Block, Grid, batches
+from rca_fab_bench.records.columns import Wanted, fold
+from rca_fab_bench.records.sources import File
 
 
-def read_json_lines(path: Path, wanted: Wanted) -> Table:
-    """One object a line. A key that a line lacks is a missing cell."""
+def open_json_lines(file: File, wanted: Wanted) -> Grid:
+    """One object a line. A key that a line lacks is a missing cell, so a first pass collects the keys."""
     decode = json.JSONDecoder(strict=False).decode
-    records, rows = [], []
+
+    def objects() -> Iterator[tuple[int, dict[str, object]]]:
+        with file.text(wanted.encoding) as lines:
+            for number, line in enumerate(lines, 1):
+                if not line or line.isspace():
+                    continue
+                try:
+                    record = decode(line)
+                except (ValueError, RecursionError):
+                    record = None
+                if not isinstance(record, dict):
+                    raise BenchError(
+                        f"{wanted.source}, line {number}: not a JSON object. "
+                        'JSON Lines has one whole {"column": value, ...} on each line, with no commas between.'
+                    )
+                yield number, record
+
     keys: dict[str, object] = {}
-    with path.open(encoding="utf-8-sig") as file:
-        for number, line in enumerate(file, 1):
-            if line.isspace():
-                continue
-            try:
-                record = decode(line)
-            except (ValueError, RecursionError):
-                if "\0" in line:
-                    raise UnicodeError from None  # UTF-16 without its byte order mark can pass for UTF-8
-                record = None
-            if not isinstance(record, dict):
-                raise BenchError(
-                    f"{wanted.source}, line {number}: not a JSON object. "
-                    'JSON Lines has one whole {"column": value, ...} on each line, with no commas between.'
-                )
-            keys.update(record)
-            records.append(record)
-            rows.append(number)
-            check_size(wanted.source, records=len(rows))
+    count = 0
+    for _, record in objects():
+        keys.update(record)
+        count += 1
     header = list(keys)
-    return typed_table(wanted, header, rows, lambda i: [record.get(header[i]) for record in records])
+    # Or one line's spelling of a key would decide which cells of the other lines are joined.
+    for names in wanted.columns.values():
+        for name in names if isinstance(names, list) and len(names) > 1 else ():
+            if sum(fold(key) == fold(name) for key in header) > 1:
+                raise BenchError(f"{wanted.source} spells the key {name!r} in more than one way. Keep one.")
+
+    def blocks(positions: Sequence[int]) -> Iterator[Block]:
+        for batch in batches(objects()):
+            rows, records = zip(*batch, strict=True)
+            yield rows, [[record.get(header[i]) for record in records] for i in positions]
+
+    return Grid(header, blocks, count)
 
 
-def read_parquet(path: Path, wanted: Wanted) -> Table:
-    """Only the wanted columns are unpacked."""
+def open_parquet(file: File, wanted: Wanted) -> Grid:
+    """Only the columns that are asked for are unpacked."""
     import pyarrow as pa
-    import pyarrow.parquet as pq
+    import pyarrow.parquet as pq  # whose `read_table` would import pandas
 
-    try:
-        with pq.ParquetFile(path) as file:  # `pq.read_table` would import pandas
-            header, metadata = file.schema_arrow.names, file.metadata
-            size = sum(metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups))
-            check_size(wanted.source, records=metadata.num_rows, size=size)
-            written = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
-            features = written.get("info", {}).get("features", {})
+    @contextlib.contextmanager
+    def opened() -> Iterator[Any]:
+        try:
+            with file.seekable() as content:
+                yield pq.ParquetFile(content, buffer_size=1 << 20, pre_buffer=False)
+        except pa.ArrowException as error:
+            raise BenchError(f"{wanted.source} cannot be read as Parquet: {error}") from error
 
-            def column(i: int) -> list[object]:
-                feature = features.get(header[i])
-                names = feature.get("names") if isinstance(feature, dict) else None
-                return _arrow_values(file.read([header[i]])[0], names)
+    with opened() as parquet:
+        schema, metadata = parquet.schema_arrow, parquet.metadata
+    header = schema.names
+    features = (
+        json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    )
+    classes = [each.get("names") if isinstance(each, dict) else None for each in map(features.get, header)]
 
-            return typed_table(wanted, header, range(1, metadata.num_rows + 1), column)
-    except pa.ArrowException as error:
-        raise BenchError(f"{wanted.source} cannot be read as Parquet: {error}") from error
+    def blocks(positions: Sequence[int]) -> Iterator[Block]:
+        # Arrow picks columns by name, which will not do if one occurs twice.
+        names = [header[i] for i in positions] if len(set(header)) == len(header) else None
+        start = 1
+        with opened() as parquet:
+            for batch in parquet.iter_batches(BLOCK_ROWS, columns=names, use_threads=False):
+                columns = [
+                    _arrow_values(batch.column(header[i] if names else i), classes[i]) for i in positions
+                ]
+                yield range(start, start + len(batch)), columns
+                start += len(batch)
+
+    size = sum(metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups))
+    types = [pa.string() if names else kind for kind, names in zip(schema.types, classes, strict=True)]
+    return Grid(header, blocks, metadata.num_rows, size, types)
 
 
-def read_dataset(dataset: Any, wanted: Wanted) -> Table:
+def open_dataset(dataset: Any) -> Grid:
     """A `datasets.Dataset`, in its present order."""
-    check_size(wanted.source, records=len(dataset))
     header = dataset.column_names
 
     def column(i: int) -> list[object]:
         values = dataset.with_format("arrow", columns=[header[i]])[:][0]
         return _arrow_values(values, getattr(dataset.features[header[i]], "names", None))
 
-    return typed_table(wanted, header, range(1, len(dataset) + 1), column)
+    return held_grid(header, range(1, len(dataset) + 1), column)
 
 
-def read_data_frame(frame: Any, wanted: Wanted) -> Table:
+def open_data_frame(frame: Any) -> Grid:
     """A pandas DataFrame. A named index counts as a column."""
-    check_size(wanted.source, records=len(frame))
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     if levels:
         frame = frame.reset_index(levels)
@@ -87,7 +113,7 @@ def read_data_frame(frame: Any, wanted: Wanted) -> Table:
             values = values.astype(str).astype(float)
         return values.astype(object).where(values.notna(), None).tolist()
 
-    return typed_table(wanted, list(frame.columns), range(1, len(frame) + 1), column)
+    return held_grid(list(frame.columns), range(1, len(frame) + 1), column)
 
 
 def _arrow_values(values: Any, class_names: Sequence[str] | None) -> list[object]:
@@ -105,22 +131,12 @@ def _arrow_values(values: Any, class_names: Sequence[str] | None) -> list[object
     return values.to_pylist()
 
 
-def typed_table(
-    wanted: Wanted, header: Sequence[object], rows: Sequence[int], column: Callable[[int], list[object]]
-) -> Table:
-    """The wanted columns as text. `column` gives the values at a position of the header."""
-    names = [as_text(name) for name in header]
-    positions = wanted.locate(names)
-    cells = {}
-    for role, position in positions.items():
-        values = column(position)
-        kinds = set(map(type, values))
-        nested = {kind for kind in kinds if issubclass(kind, Sized) and not issubclass(kind, str | bytes)}
-        if nested:
-            row = next(row for row, value in zip(rows, values, strict=True) if type(value) in nested)
-            raise BenchError(
-                f"{wanted.source}, row {row}: {names[position]!r} holds a list or an object. "
-                f"Give one {role} in each cell."
-            )
-        cells[role] = list(map(as_text, values))
-    return Table(wanted.source, {role: names[i] for role, i in positions.items()}, rows, cells)
+def held_grid(header: Sequence[object], rows: Sequence[int], column: Callable[[int], list[object]]) -> Grid:
+    """A table that is in memory. `column` gives the values at a position of the header."""
+
+    def blocks(positions: Sequence[int]) -> Iterator[Block]:
+        columns = list(map(column, positions))
+        for start in range(0, len(rows), BLOCK_ROWS):
+            yield rows[start : start + BLOCK_ROWS], [each[start : start + BLOCK_ROWS] for each in columns]
+
+    return Grid(header, blocks, len(rows))

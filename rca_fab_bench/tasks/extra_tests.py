@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from rca_fab_bench.errors import BenchError
-from rca_fab_bench.records.labelled import LABEL_COLUMNS, TEXT_COLUMNS, label_indices
+from rca_fab_bench.records.columns import LABEL_COLUMNS, TEXT_COLUMNS
+from rca_fab_bench.records.labelled import label_indices
 from rca_fab_bench.records.table import read_table
 from rca_fab_bench.records.writing import bare, folded
 from rca_fab_bench.tasks.task import Task, TestSet

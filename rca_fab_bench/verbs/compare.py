@@ -5,7 +5,7 @@ import html
 import math
 import numbers
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -68,9 +68,10 @@ class Comparison(Findings, kw_only=True, frozen=True):
 def compare(
     source: object,
     *,
-    text: str | None = None,
+    text: str | Sequence[str] | None = None,
     label: str | None = None,
     site: str | None = None,
+    encoding: str | None = None,
     date: str | None = None,
     date_format: str | None = None,
     cutoff: str | datetime.date | None = None,
@@ -86,8 +87,9 @@ def compare(
 ) -> Comparison:
     """Would federating help each site, and what would privacy cost? Nothing is written unless `out` is given.
 
-    `source` is a file, a pandas DataFrame or a `datasets.Dataset`. `text`, `label` and `site` name its columns,
-    where they are not obvious. The test is cross-validation, `repeats` times over, or with a `date`
+    `source` is a file, folder or archive, a list of them, a pandas DataFrame or a `datasets.Dataset`. `text`,
+    `label` and `site` name its columns, where they are not obvious, and several `text` columns are joined.
+    `encoding` is that of text files, if not UTF-8. The test is cross-validation, `repeats` times over, or with a `date`
     column the records from `cutoff` on. The first of `methods` is also trained alone and pooled, and those that
     take an `epsilon` are trained at each of `epsilons`. `cache` lets an encoder keep its embeddings on disk.
     """
@@ -105,7 +107,7 @@ def compare(
         )
     if out is not None:
         OutputFolder(out, "compare").check(FILES)
-    records = read_records(source, text, label, site, date, date_format)
+    records = read_records(source, text, label, site, date, date_format, encoding=encoding)
     if records.days is None:
         plan = splits.cross_validation(records, repeats, seed)
     else:
