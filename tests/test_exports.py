@@ -171,6 +171,8 @@ def test_years_alone_are_dates_but_not_among_full_ones():
     ]
     with pytest.raises(BenchError, match="1: this is not a date"):
         read_days(["2020-06-01", "2020"], str)
+    with pytest.raises(BenchError, match="2: most dates are years alone"):
+        read_days(["2020", "2021", "0013"], str)
 
 
 def test_a_long_tail_of_sites_is_read_but_identifiers_are_not():

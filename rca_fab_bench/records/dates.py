@@ -33,8 +33,14 @@ def read_days(values: Sequence[str], where: Callable[[int], str], form: str | No
     tidy = {value: _tidy(value) for value in set(values)}
     words = [tidy[value] for value in values]
     # Among full dates, a year alone could be on either side of a cutoff.
-    if all(map(_YEAR.fullmatch, tidy.values())):
+    years = [bool(_YEAR.fullmatch(word)) for word in words]
+    if all(years):
         return [datetime(int(word[:4]), 1, 1).toordinal() for word in words]
+    if sum(years) > len(years) / 2:
+        raise BenchError(
+            f"{where(years.index(False))}: most dates are years alone, but this is no year from 1900 to 2099. "
+            "Correct it, or give --date-format %Y to take any four digits."
+        )
     days = {word: _day(word, _PLAIN) for word in dict.fromkeys(words)}
     rest = [word for word, day in days.items() if not day]
     readings = [[_day(word, order) for word in rest] for order in _ORDERS]
