@@ -248,6 +248,12 @@ def test_a_stream_keeps_every_row_and_column_as_it_is(put, monkeypatch):
     assert streamed(TableStream(put("one.csv", b"text\na\n\nb\n"))) == [["a"], [""], ["b"]]
 
 
+def test_a_title_that_could_name_the_text_is_not_the_header(put):
+    rows = [["Report"], [], ["id", "Description"], ["a", "leak"]]
+    for path in put("a.csv", as_csv(*rows)), put("a.xlsx", as_workbook(*rows)):
+        assert streamed(TableStream(path)) == [["a", "leak"]]
+
+
 def test_a_stream_of_typed_files_matches_their_columns_by_name(put):
     lines = [{"id": "007", "text": "a"}, {}, {"text": "b", "tags": [1]}]
     paths = [

@@ -65,6 +65,14 @@ class Wanted:
         """Whether `row` names every column that is required."""
         return all(found or role in self.optional for role, found in self._matches(row).items())
 
+    def header_at(self, rows: Sequence[Sequence[str]]) -> int | None:
+        """The first row that is a header, unless it is a title of one cell, such as "Report", above the real one."""
+        first = next((i for i, row in enumerate(rows) if self.is_header(row)), None)
+        if first is None:
+            return None
+        wide = next((i for i in range(first, len(rows)) if sum(map(bool, rows[i])) > 1), first)
+        return wide if self.is_header(rows[wide]) else first
+
     def count(self, row: Sequence[str]) -> int:
         """How many roles `row` has a name for."""
         return sum(map(bool, self._matches(row).values()))

@@ -59,18 +59,21 @@ def _split(lines: Iterable[str], delimiter: str, strict: bool) -> Iterator[tuple
 
 def _find_header(head: list[str], wanted: Wanted) -> tuple[str, list[str], int]:
     """The delimiter, the header and the number of its last line."""
-    headers: list[tuple[str, list[str], int]] = []
+    headers: list[tuple[tuple[bool, int, int], str, list[str], int]] = []
     guesses = []
     for delimiter in DELIMITERS:
         rows = list(_split(head, delimiter, strict=False))
-        found = ((delimiter, row, line) for row, line in rows if wanted.is_header(list(map(clean, row))))
-        headers += itertools.islice(found, 1)
-        if not headers:
-            guess = wanted.likely_header([list(map(clean, row)) for row, _ in rows])
+        names = [list(map(clean, row)) for row, _ in rows]
+        if (top := wanted.header_at(names)) is not None:
+            # Under a wrong delimiter, a title is a header of one cell.
+            wide = sum(map(bool, names[top])) > 1
+            headers.append(((not wide, rows[top][1], -len(names[top])), delimiter, *rows[top]))
+        elif not headers:
+            guess = wanted.likely_header(names)
             alike = Counter(len(row) for row, _ in rows)[len(guess)]
             guesses.append(((wanted.count(guess), len(guess) > 1, alike), list(guess)))
     if headers:
-        return min(headers, key=lambda found: (found[2], -len(found[1])))
+        return min(headers, key=lambda found: found[0])[1:]
     return ",", max(guesses, key=lambda guess: guess[0])[1], 0  # `locate` will say what it lacks
 
 

@@ -38,7 +38,7 @@ def open_workbook(file: File, wanted: Wanted) -> Grid:
     for sheet in sheets:
         head = [list(map(as_text, row)) for row in sheet.to_python(skip_empty_area=False, nrows=HEADER_ROWS)]
         seen += head
-        top = next((i for i, row in enumerate(head) if wanted.is_header(row)), None)
+        top = wanted.header_at(head)
         if top is not None:
             tables[sheet.name] = _read_sheet(sheet, top, wanted, merges)
     if not tables:
