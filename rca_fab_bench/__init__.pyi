@@ -18,8 +18,10 @@ from .harness.entries.submission import Submission as Submission
 from .loading_script.builder import load_dataset as load_dataset
 from .loading_script.export import generate as generate
 from .loading_script.hub import publish as publish
+from .models.folder import load_model as load_model
 from .models.linear import Linear as Linear
 from .models.linear import Offset as Offset
+from .models.model import Model as Model
 from .privacy.accounting import noise_for as noise_for
 from .privacy.accounting import split_budget as split_budget
 from .privacy.clipping import AdaptiveClip as AdaptiveClip
@@ -46,6 +48,7 @@ from .verbs.run import run as run
 from .verbs.submit import submit as submit
 from .verbs.submit import submit_all as submit_all
 from .verbs.sweep import sweep as sweep
+from .verbs.train import train as train
 from .verbs.verify import verify as verify
 
 __version__: str
