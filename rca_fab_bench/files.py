@@ -9,9 +9,9 @@ import re
 import shutil
 import sys
 import uuid
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 from rca_fab_bench.errors import BenchError
 
@@ -154,6 +154,55 @@ class OutputFolder:
                 if "rca_fab_bench" in (*manifest, manifest.get("dataset")) and self._digest(name):
                     record |= dict.fromkeys([*manifest["files"].items(), (name, self._digest(name))], writer)
         return record
+
+
+class OutputFile:
+    """One file among the user's own, of any size. Its record is in the cache, so its folder gets nothing else."""
+
+    def __init__(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
+        self.path, self.overwrite = Path(path).expanduser(), overwrite
+        name = hashlib.sha256(os.fsencode(os.path.realpath(self.path))).hexdigest()
+        self._record = cache_folder() / "written" / name
+
+    def check(self) -> None:
+        """Refuse unless the place is free, or holds what we wrote there, or may be overwritten."""
+        if self.path.exists() and not self.path.is_file():
+            raise BenchError(f"{self.path} is not a file. Give the name of a file to write.")
+        if os.path.lexists(self.path) and not self.overwrite:
+            recorded = self._record.is_file() and not self.path.is_symlink()
+            if not (recorded and self._record.read_bytes() == _file_digest(self.path)):
+                raise BenchError(
+                    f"{self.path} is in the way: rca-fab-bench did not write it, or it has been changed since. "
+                    "Choose another name, or replace it with --overwrite."
+                )
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[IO[bytes]]:
+        """A draft, which takes the file's place in one step if all goes well."""
+        draft = self.path.with_name(f".{uuid.uuid4().hex}.tmp")
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with draft.open("xb") as file:
+                if self.path.exists():
+                    shutil.copymode(self.path, draft)
+                yield file
+            digest = _file_digest(draft)
+            self.check()  # Someone may have saved a file there meanwhile.
+            os.replace(draft, self.path)
+        except OSError as error:
+            raise BenchError(
+                f"Cannot write {self.path}: {error.strerror or error}. Nothing was stored."
+            ) from error
+        finally:
+            with contextlib.suppress(OSError):
+                draft.unlink()
+        with contextlib.suppress(OSError):  # With no record, the next run only has to ask.
+            write_atomically(self._record, digest)
+
+
+def _file_digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
 
 
 def _text(record: Mapping[tuple[str, str], str]) -> bytes:

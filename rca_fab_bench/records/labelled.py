@@ -67,11 +67,12 @@ def csv_bytes(rows: Iterable[Mapping[str, object] | Sequence[object]]) -> bytes:
     content = io.StringIO()
     writer = csv.writer(content)
     for row in [header, *records] if header else records:
-        writer.writerow(map(_inert, map(row.get, header) if isinstance(row, Mapping) else row))
+        writer.writerow(map(inert, map(row.get, header) if isinstance(row, Mapping) else row))
     text = content.getvalue()
     return text.encode("ascii" if text.isascii() else "utf-8-sig")  # or Excel garbles the accents
 
 
-def _inert(cell: object) -> object:
+def inert(cell: object) -> object:
+    """`cell` for a CSV file, with an apostrophe first if a spreadsheet would run it as a formula."""
     formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{cell}" if formula and not _NUMBER.fullmatch(str(cell)) else cell

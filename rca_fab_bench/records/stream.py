@@ -69,6 +69,14 @@ class TableStream:
                 types.setdefault(place, set()).add(part.grid.types[i] if part.grid.types else None)
         self.types: list[Any] = [kinds.pop() if len(kinds) == 1 else None for kinds in types.values()]
 
+    def longer_than(self, rows: int) -> bool:
+        """Whether there are more than `rows` rows. It reads no further than it must."""
+        for part in self._parts:
+            for count in [part.grid.records] if part.grid.records else (len(b[0]) for b in part.blocks([0])):
+                if (rows := rows - count) < 0:
+                    return True
+        return False
+
     def __iter__(self) -> Iterator[Chunk]:
         for part, places in zip(self._parts, self._places, strict=True):
             for rows, values in part.blocks(range(len(places))):
