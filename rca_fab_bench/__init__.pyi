@@ -43,6 +43,8 @@ from .verbs.compare import compare as compare
 from .verbs.leaderboard import leaderboard as leaderboard
 from .verbs.leaderboard import leaderboard_table as leaderboard_table
 from .verbs.plan_privacy import plan_privacy as plan_privacy
+from .verbs.predict import Predicted as Predicted
+from .verbs.predict import predict as predict
 from .verbs.reproduce import reproduce as reproduce
 from .verbs.run import run as run
 from .verbs.submit import submit as submit

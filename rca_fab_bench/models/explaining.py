@@ -3,6 +3,7 @@
 The margin between two causes is a sum over the report's terms. Each term's part goes to the words that made it.
 """
 
+import functools
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -14,15 +15,30 @@ from scipy import sparse
 from rca_fab_bench.features.hashed import Words, as_written, located_words
 from rca_fab_bench.features.registry import Featurizer
 from rca_fab_bench.models.linear import Linear
+from rca_fab_bench.models.model import Model
 from rca_fab_bench.randomness import bits_at
 
 MOST_WORDS = 5
+_BLOCK = 250  # texts at a time, so that the working arrays stay small
 _FAINT = 0.1  # of the strongest word's pull: anything less is not worth reading
 
 
 def has_words(featurizer: Featurizer) -> bool:
     """Whether any of the features count words. An encoder's embedding alone does not."""
     return featurizer.sparse or not featurizer.encoder
+
+
+def explain(
+    model: Model, texts: Sequence[str], sites: Sequence[str] | None, features: Any, order: NDArray[np.int64]
+) -> list[list[str]]:
+    """The words that drove each text's first label in `order` over its second, by the model of its site."""
+    linear_for, answers = functools.cache(model.linear_for), dict[Linear, list[int]]()
+    for row, site in enumerate(sites or [None] * len(texts)):
+        answers.setdefault(linear_for(site), []).append(row)
+    parts = [term_pulls(linear, features[rows], *order[rows].T[:2]) for linear, rows in answers.items()]
+    pulls = sparse.vstack(parts, format="csr")[np.argsort(np.concatenate(list(answers.values())))]
+    blocks = (slice(start, start + _BLOCK) for start in range(0, len(texts), _BLOCK))
+    return [words for rows in blocks for words in driving_words(model.featurizer, texts[rows], pulls[rows])]
 
 
 def term_pulls(linear: Linear, features: Any, chosen: NDArray[np.int64], rivals: NDArray[np.int64]) -> Any:

@@ -30,11 +30,15 @@ class Guarantee(msgspec.Struct, frozen=True):
 
 
 class About(msgspec.Struct, frozen=True, kw_only=True):
-    """Where a model came from. A private one has no counts of `records` and `sites`."""
+    """Where a model came from. A private one has no counts of `records` and `sites`.
+
+    `columns` has the names that the user gave for the text, label and site. None is taken from the records.
+    """
 
     method: str
     params: dict[str, bool | int | float | None] = {}
     config: str | None = None
+    columns: dict[str, list[str]] = {}
     records: int | None = None
     sites: int | None = None
     privacy: Guarantee | None = None

@@ -103,14 +103,15 @@ def _check_alike(first: str, names: Mapping[str, str], part: Part) -> None:
             )
 
 
-def _paths(source: object) -> list[str | os.PathLike[str]]:
+def paths_of(source: object) -> list[str | os.PathLike[str]]:
+    """The paths that `source` names, or none if it is a table in memory."""
     paths: list[Any] = list(source) if isinstance(source, list | tuple) else [source]
     return paths if all(isinstance(path, str | os.PathLike) for path in paths) else []
 
 
 def source_name(source: object) -> str:
     """What messages call the whole of `source`, which must be something that can be read."""
-    if paths := _paths(source):
+    if paths := paths_of(source):
         return os.fspath(paths[0]) + (f" and {len(paths) - 1} more" if paths[1:] else "")
     if hasattr(source, "iloc") and hasattr(source, "columns"):
         return "the DataFrame"
@@ -129,13 +130,13 @@ def open_parts(source: object, wanted: Wanted) -> Iterator[Part]:
         io.TextIOWrapper(io.BytesIO(), wanted.encoding or "utf-8")
     except (LookupError, TypeError, ValueError):
         raise BenchError(f"{wanted.encoding!r} is no encoding. Give --encoding {_ENCODINGS}.") from None
-    if not _paths(source):
+    if not paths_of(source):
         here = dataclasses.replace(wanted, source=name)
         yield Part(
             typed.open_data_frame(source) if hasattr(source, "iloc") else typed.open_dataset(source), here
         )
         return
-    files = table_files(_paths(source), _FORMATS)
+    files = table_files(paths_of(source), _FORMATS)
     if not wanted.every_row:
         check_size(name, size=sum(file.size for file in files))
     for file in files:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 import numpy as np
 
 from rca_fab_bench.errors import BenchError
@@ -59,9 +60,19 @@ def train(
     mapping = featurizer(features or learner.method.features(usual), cache=config is not None)
     rosters = Roster.of(task, mapping), validation and Roster.of(validation, mapping)
     model = train_plainly(learner, *rosters, config, progress or (lambda stage: None))
+    model = _with_columns(model, text=text, label=label, site=site)
     if out is not None:
         model.save(out)
     return model
+
+
+def _with_columns(model: Model, **named: str | Sequence[str] | None) -> Model:
+    """`predict` looks for the same columns."""
+    lists = {
+        role: names if isinstance(names, list | tuple) else [names] for role, names in named.items() if names
+    }
+    columns = {role: list(map(str, names)) for role, names in lists.items()}
+    return dataclasses.replace(model, about=msgspec.structs.replace(model.about, columns=columns))
 
 
 def _task(records: Records) -> Task:
