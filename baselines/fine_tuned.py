@@ -28,7 +28,7 @@ def own_weights(client: Client, weights: Tensor, pull: float) -> Offset:
 
 @uses("sparse")
 def fine_tuned(
-    fed: Federation, epsilon: float | None = None, pull: float = 0.5, embedding: float = 1.0
+    fed: Federation, epsilon: float | None = None, pull: float = 1.5, embedding: float = tfidf.EMBEDDING
 ) -> Personalised:
     """With `epsilon` the shared model has record-level privacy, which fine-tuning does not spend."""
     if epsilon is None:

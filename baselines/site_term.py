@@ -4,7 +4,7 @@ from scipy import sparse
 from torch import Tensor
 
 from rca_fab_bench import Client, Federation, Offset, Personalised, uses
-from rca_fab_bench.baselines.tfidf import PENALTY, fit
+from rca_fab_bench.baselines.tfidf import EMBEDDING, PENALTY, fit
 
 
 def own_intercepts(client: Client, weights: Tensor, pull: float) -> Offset:
@@ -22,8 +22,8 @@ def site_term(
     fed: Federation,
     rounds: int | None = None,
     penalty: float = PENALTY,
-    embedding: float = 1.0,
-    pull: float = 1.0,
+    embedding: float = EMBEDDING,
+    pull: float = 4.0,
 ) -> Personalised:
     terms, weights = fit(fed, rounds, penalty, embedding)
     return Personalised(terms.linear(weights), terms.local(own_intercepts, weights, pull=pull))

@@ -9,6 +9,7 @@ from rca_fab_bench import BenchError, Client, Federation, Linear, Outer, Record,
 
 MOST_WEIGHTS = 4_000_000  # Past this, the rarest terms go.
 PENALTY = 0.25
+EMBEDDING = 0.6
 MEMORY = 8  # steps, for L-BFGS
 
 
@@ -97,7 +98,7 @@ def dot(a: Tensor, b: Tensor) -> float:
 
 
 def fit(
-    fed: Federation, rounds: int | None = None, penalty: float = PENALTY, embedding: float = 1.0
+    fed: Federation, rounds: int | None = None, penalty: float = PENALTY, embedding: float = EMBEDDING
 ) -> tuple[Federation, Tensor]:
     """The federation with its fitted features, and the weights for those."""
     if rounds is None:
@@ -110,7 +111,7 @@ def fit(
 
 @uses("sparse")
 def tfidf(
-    fed: Federation, rounds: int | None = None, penalty: float = PENALTY, embedding: float = 1.0
+    fed: Federation, rounds: int | None = None, penalty: float = PENALTY, embedding: float = EMBEDDING
 ) -> Linear:
     """`rounds` is 10 for up to 30,000 records, and 20 for 500,000. `embedding` weighs an encoder beside the terms."""
     terms, weights = fit(fed, rounds, penalty, embedding)

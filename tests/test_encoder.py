@@ -58,6 +58,13 @@ def test_rows_are_the_models_mean_token_vectors_and_nothing_is_cached_unasked(fo
     assert not cache.exists()
 
 
+def test_joined_features_are_the_ngrams_and_then_the_embedding(folder):
+    texts, both = ["haze after etch", "scratch"], rfb.featurizer(f"sparse:64+encoder:{folder}")
+    ngrams, embedded = (rfb.featurizer(name)(texts) for name in ("hashed:64", f"encoder:{folder}"))
+    assert np.array_equal(rfb.featurizer(both.name)(texts).toarray(), np.c_[ngrams[:, :-1], embedded])
+    assert both.n_terms(63 + embedded.shape[1]) == 63
+
+
 def test_a_cached_call_loads_no_model(folder, cache):
     features = featurizer(f"encoder:{folder}")
     features(TEXTS[:2])

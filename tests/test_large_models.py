@@ -12,6 +12,7 @@ from torch.nn.functional import cross_entropy
 from toy import fit, model, roster, tensors
 
 import rca_fab_bench as rfb
+from rca_fab_bench.baselines import lora
 from rca_fab_bench.federation.hardware import LARGE
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "lora.py"
@@ -60,6 +61,17 @@ def test_lora_pays_for_9224_numbers_and_a_frozen_model_once_or_never(
     kept = [parameter for parameter in network.parameters() if not parameter.requires_grad]
     assert all(map(torch.equal, kept, frozen.parameters()))
     assert network.encoder.encoder.layer[-1].attention.self.value.up.weight.any()
+
+
+def test_the_lora_baseline_starts_as_the_whole_frozen_model_and_trains_only_its_adapters(fabs):
+    frozen, (ids, _) = fabs.facts.featurizer.network(), tensors(fabs)
+    tokens = frozen(ids, attention_mask=(mask := ids != 0)).last_hidden_state
+    encoder = fabs.facts.featurizer.network()
+    top = lora.Top(encoder.encoder.layer.pop(-1), 8, 4)
+    expected = top.head((tokens * mask[..., None]).sum(1) / mask.sum(1, keepdim=True))
+    torch.testing.assert_close(top(*lora.below(encoder, ids)), expected)
+    second = fit(lora.lora, fabs, rounds=2).ledger.exchanges[1]
+    assert second.bytes_down == second.bytes_up == 6 * 4 * 9_224
 
 
 def test_a_private_gradient_is_the_mean_of_each_records_clipped_one(example, fabs):

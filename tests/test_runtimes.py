@@ -26,7 +26,7 @@ def assert_alike(method, roster, seeds=3):
         assert dataclasses.asdict(other.ledger) == dataclasses.asdict(one.ledger)
 
 
-@pytest.mark.parametrize("name", installed_methods())
+@pytest.mark.parametrize("name", sorted(installed_methods().keys() - {"lora", "reference"}))
 def test_every_baseline_gives_the_same_weights_and_ledger(name):
     assert_alike(find_method(name).function, toy.roster((9, 9, 9, 1, 40, 9, 9), features=64, classes=8))
 

@@ -13,7 +13,11 @@ from rca_fab_bench.cli import options
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--leaderboard", metavar="DIR", help="its folder (default: ./leaderboard)")
     parser.add_argument("--name", dest="names", action="append", metavar="NAME", help="verify only these")
-    parser.add_argument("--skip-downloads", action="store_true", help="skip entries that need an encoder")
+    parser.add_argument(
+        "--skip-downloads",
+        action="store_true",
+        help="skip entries that need an encoder or a real task's files",
+    )
     parser.add_argument("--tolerance", type=float, metavar="T", help="of a retrained score (default: 0.005)")
     options.add_workers(parser)
     options.add_json(parser)

@@ -16,6 +16,7 @@ CONFIGS: dict[str, Config] = {
 DEFAULT = paper.DEFAULT_CONFIG
 # The tasks that the overall table averages, and that the config "all" stands for.
 SUITE = ("freeform", "rail", "pipelines", "devices")
+DOWNLOADED = tuple(config.name for config in real.REAL)
 can_redraw = paper.is_draw
 
 

@@ -17,6 +17,7 @@ from rca_fab_bench.harness.replay.fresh_process import FreshProcess
 from rca_fab_bench.harness.workers import check_workers, completed
 from rca_fab_bench.results.board import LISTING, Board
 from rca_fab_bench.results.model import Result
+from rca_fab_bench.tasks.registry import DOWNLOADED
 
 # Each job starts a replay process, and its entries train together, so a job should not be much smaller.
 ENTRIES_PER_JOB = 24
@@ -70,7 +71,7 @@ def verify(
     """Retrain and replay each code entry, rescore each predictions entry, and compare with what is stored.
 
     This runs the entries' code, and writes nothing. `names` selects entries, and `skip_downloads` skips those
-    with an encoder's features. `progress` is given each verdict as it is reached.
+    with a pretrained model or a real task. `progress` is given each verdict as it is reached.
     """
     check_workers(workers, scheduler)
     if not 0 <= tolerance <= 1:
@@ -129,7 +130,9 @@ def _check_listing(board: Board, entries: list[Result]) -> list[str]:
 
 
 def _needs_download(entry: Result) -> bool:
-    return not re.fullmatch(r"vocabulary|(hashed|sparse)[:\d]*", entry.featurizer or "vocabulary")
+    return entry.dataset.config in DOWNLOADED or not re.fullmatch(
+        r"vocabulary|(hashed|sparse)[:\d]*", entry.featurizer or "vocabulary"
+    )
 
 
 def _split(claims: list[_Claim], workers: int) -> list[list[_Claim]]:
