@@ -25,6 +25,7 @@ COMMANDS = {
     "audit": "attack the private mechanism and bound its epsilon from below",
     "sweep": "run a resumable grid of methods, rosters and budgets",
     "compare": "compare training alone, federated and pooled on your own records",
+    "train": "train a model to keep, on your own records or a config",
     "predict": "add a trained model's causes, confidences and reasons to a table",
 }
 

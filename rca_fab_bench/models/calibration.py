@@ -17,7 +17,9 @@ Floats = NDArray[np.float64]
 LEADS = 2 ** np.arange(-12, 7, 0.5)
 FAMILIARITIES = (np.arange(25) + 0.5) / 25
 SHAPE = (2, len(LEADS), len(FAMILIARITIES))
-UNFAMILIAR_SHARE = 0.005  # of held-out records, at most
+UNFAMILIAR_SHARE = 0.01  # of held-out records, at most
+ALWAYS_FAMILIAR = 0.55  # Where all reports follow a few templates, one new word must not raise a flag.
+NEVER_FAMILIAR = 0.02
 FLAGGED_WEIGHT = 0.1  # The rest of a flagged text's probability is spread evenly.
 
 
@@ -44,7 +46,7 @@ class Calibration(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         def loss(slopes: Floats) -> float:
             chance = _chance(predictors @ slopes, n_classes)
             # The penalty is a wide prior, for when the records are few or all right.
-            return slopes @ slopes / 20 - right @ np.log(chance) - wrong @ np.log1p(-chance)
+            return float(slopes @ slopes / 20 - right @ np.log(chance) - wrong @ np.log1p(-chance))
 
         found = optimize.minimize(loss, np.zeros(4), bounds=[(None, None), *[(0, None)] * 3])
         return cls(usual, tuple(found.x.tolist()))
@@ -56,7 +58,7 @@ class Calibration(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         wanted = -np.log(_chance(logits, scores.shape[1]))
         # The log of the softmax's denominator is convex and falls with 1/temperature, so Newton cannot overshoot.
         coldness = np.zeros(len(scores))
-        for _ in range(12):
+        for _ in range(16):
             weights = np.exp(-coldness[:, None] * gaps)
             total = weights.sum(1)
             slope = np.einsum("ij,ij->i", weights, gaps) / total
@@ -78,8 +80,9 @@ def tally(scores: NDArray[Any], familiarity: Floats, labels: NDArray[np.int64]) 
 
 def least_familiarity(counts: Floats) -> float:
     """The familiarity below which hardly a record of the tally lies."""
-    below = counts.sum((0, 1)).cumsum()
-    return max(int((below > UNFAMILIAR_SHARE * below[-1]).argmax()) - 1, 0.5) / len(FAMILIARITIES)
+    below, edges = np.r_[0, counts.sum((0, 1)).cumsum()], np.linspace(0, 1, len(FAMILIARITIES) + 1)
+    least = np.interp(UNFAMILIAR_SHARE * below[-1], below, edges) if below[-1] else 0
+    return float(np.clip(least, NEVER_FAMILIAR, ALWAYS_FAMILIAR))
 
 
 def calibration_error(confidence: Floats, right: NDArray[np.bool_], bins: int = 15) -> float:

@@ -12,6 +12,8 @@ from rca_fab_bench.models.linear import Linear
 
 # Any term falls in some hashed column. So that chance makes few look known, only the commonest columns count.
 MOST_KNOWN = 1 / 8
+# Of the records. Among enough of them, almost any word occurs twice.
+LEAST_SHARE = 0.002
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,12 +25,12 @@ class Familiarity:
 
     @classmethod
     def of_profile(cls, sums: NDArray[Any], featurizer: Featurizer) -> Self:
-        """From the `profile` of all training records. A term is known if two or more of them hold it."""
+        """From the `profile` of all training records. A term is known if `LEAST_SHARE` of them, and two, hold it."""
         n_terms = featurizer.n_terms(len(sums))
         if not n_terms:
             centre = sums[:-1] / max(float(np.linalg.norm(sums[:-1])), 1e-12)
             return cls(np.zeros(0, bool), centre.astype(np.float32))
-        known = sums[:n_terms] > 1.5
+        known = sums[:n_terms] > max(1.5, LEAST_SHARE * sums[-1])
         if featurizer.kind != "vocabulary":
             known[np.argsort(-sums[:n_terms].round(), kind="stable")[int(n_terms * MOST_KNOWN) + 1 :]] = False
         return cls(known, np.zeros(0, np.float32))
@@ -49,11 +51,8 @@ class Familiarity:
         x = sparse.csr_array(features)
         is_term = x.indices < len(self.known)
         is_known = is_term & self.known.take(x.indices, mode="clip")
-        terms, known = (
-            sparse.csr_array((x.data * each, x.indices, x.indptr), x.shape).sum(1)
-            for each in (is_term, is_known)
-        )
-        return known / np.maximum(terms, 1e-12, dtype=np.float64)
+        terms, known = (np.diff(np.r_[0, each.cumsum()][x.indptr]) for each in (is_term, is_known))
+        return known / np.maximum(terms, 1)
 
 
 def profile(features: Any, n_terms: int) -> NDArray[np.float64]:

@@ -46,7 +46,7 @@ class About(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Confidence(msgspec.Struct, frozen=True):
-    """The calibration of the `shared` model and of `personal` ones, and the familiarity below which a text is flagged."""
+    """The curves of the `shared` model and of `personal` ones, and the familiarity below which a text is flagged."""
 
     shared: Calibration
     personal: Calibration

@@ -1,20 +1,23 @@
 """Training without privacy: one model on all records, and others on part of them, for scores and calibration."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rca_fab_bench import randomness
+from rca_fab_bench.errors import MethodError
 from rca_fab_bench.federation.roster import Roster
+from rca_fab_bench.harness.training.calibrating import fit_confidence
 from rca_fab_bench.harness.training.running import Learner, Progress, models_of, sites_of, subset
 from rca_fab_bench.harness.training.storable import Parts, about, parts_of
 from rca_fab_bench.models import calibration
 from rca_fab_bench.models.calibration import Calibration
 from rca_fab_bench.models.familiarity import Familiarity, profile
-from rca_fab_bench.models.manifest import Confidence, Score
+from rca_fab_bench.models.manifest import Score
 from rca_fab_bench.models.model import Model
 from rca_fab_bench.records.near_copies import near_copy_groups
 
@@ -38,15 +41,18 @@ def train_plainly(
 ) -> Model:
     """Without `validation` records, cross-validation takes their place."""
     facts, groups = roster.facts, near_copy_groups(roster.texts)
-    known = "validation split" if validation else f"{FOLDS}-fold cross-validation, near copies kept together"
-    own, new = f"{known}, with personal parts", "sites held out in turn"
+    if rehearsal := learner.rehearse(roster):
+        parts_of(models_of(rehearsal), rehearsal.roster.facts)
+    by_record, by_site = [] if validation else _record_folds(groups), _site_folds(roster, groups)
+    known = "the validation split" if validation else f"cross-validation, {len(by_record)} of {FOLDS} folds"
+    own, new = f"{known}, with personal parts", f"held-out sites, {len(by_site)} of {FOLDS} folds"
     answers: dict[str, list[Answers]] = {known: [], own: [], new: []}
-    folds = {known: [] if validation else _record_folds(roster, groups), new: _site_folds(roster, groups)}
-    turns = [(kind, *fold) for kind in folds for fold in folds[kind]]
+    turns = [(kind, *fold) for kind, folds in [(known, by_record), (new, by_site)] for fold in folds]
     for turn, (kind, train, test) in enumerate(turns, 1):
-        progress(f"Training {turn} of {len(turns) + 1}: {kind}")
-        parts, familiarity = _fit(learner, subset(roster, train))
-        _answer(parts, familiarity, subset(roster, test), answers[kind], answers[own])
+        progress(f"Training {turn} of {len(turns) + 1}: {kind.partition(',')[0]}")
+        # A method may need every site. Any other fault of its shows again in the last training.
+        with contextlib.suppress(*[MethodError] * (kind == new)):
+            _answer(*_fit(learner, subset(roster, train)), subset(roster, test), answers[kind], answers[own])
     progress(f"Training {len(turns) + 1} of {len(turns) + 1}: all {len(roster.y):,} records")
     parts, familiarity = _fit(learner, roster)
     if validation:
@@ -66,16 +72,6 @@ def train_plainly(
     return Model(facts.label_names, facts.featurizer, *parts, familiarity, confidence, origin)
 
 
-def fit_confidence(n_classes: int, members: Any, new_sites: Any = None, personal: Any = None) -> Confidence:
-    """From tallies of the shared model on its own sites and on new ones, which count alike, and of personal models."""
-    both = members if members is not None else np.zeros(calibration.SHAPE)
-    if new_sites is not None:
-        both = both + new_sites * (both.sum() / new_sites.sum() or 1)
-    shared = Calibration.fit(both, n_classes)
-    own = shared if personal is None else Calibration.fit(personal, n_classes)
-    return Confidence(shared, own, calibration.least_familiarity(both))
-
-
 def _fit(learner: Learner, roster: Roster) -> tuple[Parts, Familiarity]:
     facts = roster.facts
     familiarity = Familiarity.of_profile(profile(roster.x, facts.n_terms), facts.featurizer)
@@ -93,7 +89,7 @@ def _answer(
             own.append(Answers(parts.personal[name].scores(held.x[rows]), familiarity[rows], held.y[rows]))
 
 
-def _record_folds(roster: Roster, groups: Rows) -> list[tuple[Rows, Rows]]:
+def _record_folds(groups: Rows) -> list[tuple[Rows, Rows]]:
     folds = (randomness.permutation(randomness.key("model folds"), int(groups.max()) + 1) % FOLDS)[groups]
     return list(_enough(folds, groups))
 

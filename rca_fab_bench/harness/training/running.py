@@ -1,6 +1,7 @@
 """Running a method once, for its models."""
 
 import contextlib
+import functools
 import io
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -13,11 +14,14 @@ from rca_fab_bench.errors import MethodError
 from rca_fab_bench.federation.blame import blaming
 from rca_fab_bench.federation.own_code import OwnCode
 from rca_fab_bench.federation.roster import Roster
+from rca_fab_bench.federation.server import Federation
 from rca_fab_bench.guard import running_a_method
 from rca_fab_bench.harness.methods import Method
 from rca_fab_bench.harness.snapshots import Snapshot
 from rca_fab_bench.runtimes.run import Run
 from rca_fab_bench.runtimes.scheduler import execute
+
+NOMINAL_SIZE = 100
 
 Progress = Callable[[str], object]
 
@@ -30,9 +34,15 @@ class Learner:
         with blaming(method.function):
             self.snapshot = Snapshot(method, self.params)
 
-    def run(self, roster: Roster, **options: Any) -> Run:
-        """A finished run. `options` are those of `Run`."""
-        return finished(Run(self.snapshot.copy(None), {}, roster, 0, OwnCode(self.method.home), **options))
+    def run(self, roster: Roster, hide_sizes: bool = False, **options: Any) -> Run:
+        """A finished run. `options` are those of `Run`. With `hide_sizes` the server takes all sites for equal."""
+        method = self.snapshot.copy(None)
+
+        @functools.wraps(method)
+        def served(fed: Federation) -> Any:
+            return method(with_equal_sizes(fed) if hide_sizes else fed)
+
+        return finished(Run(served, {}, roster, 0, OwnCode(self.method.home), **options))
 
     def rehearse(self, like: Roster) -> Run | None:
         """A run on a few made-up records, to see what the method does. None if it needs more than those."""
@@ -46,6 +56,11 @@ class Learner:
         with contextlib.suppress(MethodError), contextlib.redirect_stdout(io.StringIO()):
             return self.run(roster)
         return None
+
+
+def with_equal_sizes(fed: Federation) -> Federation:
+    """The same federation, in which no weight and no noise can depend on a site's size."""
+    return fed._but(_facts=replace(fed._facts, sizes=(NOMINAL_SIZE,) * len(fed._facts.sizes)))
 
 
 def finished(run: Run) -> Run:

@@ -44,15 +44,28 @@ def about(method: Method, params: Mapping[str, Any], **more: Any) -> About:
     return About(method=method.name, params=numbers, **more)
 
 
-def guarantee_of(ledgers: list[Ledger], protect: Protect, public: list[str]) -> Guarantee:
-    """The guarantee of runs on disjoint records or sites, as their ledgers show it. Join any that share some."""
+def guarantee_of(ledgers: list[Ledger], epsilon: float, protect: Protect, public: list[str]) -> Guarantee:
+    """The guarantee of runs on disjoint records or sites, if their ledgers bear it out. Join any that share some.
+
+    It states the limit `epsilon`, since what a method spends of that may depend on what it has seen.
+    """
     for ledger in ledgers:
-        if ledger.scored_at_clients:
-            raise BenchError("No ε covers a site's personal part, so a private model can hold none.")
-        if ledger.releases and ledger.track not in ("client-dp", f"{protect}-dp"):
-            raise BenchError(f"The method is not private for each {protect}: its track is {ledger.track}.")
-    spent = max((exact_epsilon(account) for ledger in ledgers for account in ledger.accounts()), default=0.0)
-    return Guarantee(spent, DELTA, protect, public)
+        check_private(ledger, protect)
+        if (spent := max(map(exact_epsilon, ledger.accounts()), default=0.0)) > epsilon:
+            raise BenchError(f"The method spends ε = {spent:.6g}, and the limit is {epsilon:g}.")
+    return Guarantee(epsilon, DELTA, protect, public)
+
+
+def check_private(ledger: Ledger, protect: Protect) -> None:
+    if ledger.releases and ledger.track not in ("client-dp", f"{protect}-dp"):
+        fault = (
+            "protects single records only"
+            if ledger.track == "record-dp"
+            else "uses the records without noise"
+        )
+        raise BenchError(f"The method {fault}. To protect each {protect}, leave out --method.")
+    if ledger.scored_at_clients:
+        raise BenchError("The method gives sites personal parts, which no ε covers. Choose one without.")
 
 
 def _linear(model: Any, facts: Facts) -> Linear:
