@@ -8,8 +8,9 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from reports import reports
 
-from rca_fab_bench import BenchError, compare, featurizer
+from rca_fab_bench import BenchError, compare, featurizer, load_model, train
 from rca_fab_bench.features.cache import EmbeddingCache
 from rca_fab_bench.features.encoder import Encoder
 from rca_fab_bench.features.tokens import Tokenizer
@@ -245,3 +246,18 @@ def test_cached_embeddings_need_no_download_to_count_losses(folder, tmp_path, mo
     snapshot = shutil.copytree(folder, tmp_path / "models--lab--model" / "snapshots" / commit)
     (snapshot / "sentence_bert_config.json").write_text('{"max_seq_length": 8}')
     assert features.losses(texts) == {"texts_cut": 1}
+
+
+@pytest.mark.parametrize("terms", ["", "sparse:512+"])
+def test_a_model_finds_its_encoder_beside_it_and_holds_no_path(folder, tmp_path, cache, terms):
+    trained = train(
+        reports(40).replace({"text": {" ": " haze "}}, regex=True),
+        features=f"{terms}encoder:{folder}",
+        out=tmp_path / "model",
+    )
+    assert str(folder.parent) not in (tmp_path / "model" / "model.json").read_text()
+    with pytest.raises(BenchError, match="needs its encoder's folder"):
+        load_model(tmp_path / "model")
+    shutil.copytree(folder, tmp_path / folder.name)
+    assert (load_model(tmp_path / "model").predict_proba(TEXTS) == trained.predict_proba(TEXTS)).all()
+    assert not cache.exists()
