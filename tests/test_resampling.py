@@ -39,8 +39,8 @@ def test_macro_f1_is_scikit_learns_on_the_scored_records():
 def test_identical_folds_are_no_surer_than_the_number_of_texts(repeats):
     labels, parts = np.zeros(100, int), np.arange(100) % 5 + 5 * np.arange(repeats)[:, None]
     twenty_texts, right = scorer(labels, parts, groups=np.arange(100) % 20), np.zeros_like(parts)
-    wilson = stats.binomtest(20, 20).proportion_ci(method="wilson")
-    assert twenty_texts.score(right).accuracy.ci95 == pytest.approx(tuple(wilson), abs=1e-6)
+    exact = stats.binomtest(20, 20).proportion_ci()
+    assert twenty_texts.score(right).accuracy.ci95 == pytest.approx(tuple(exact), abs=1e-6)
     assert twenty_texts.difference(right, right).accuracy.ci95[1] > 0.1
 
 

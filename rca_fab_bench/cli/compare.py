@@ -10,7 +10,10 @@ from rca_fab_bench.cli import options, reading
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    reading.add_records(parser, "label", "site")
+    reading.add_records(parser, "label", "site", required=False)
+    parser.add_argument(
+        "--config", metavar="NAME", help="in place of FILE, one of the benchmark's tasks, such as rail"
+    )
 
     add = parser.add_argument_group("the test").add_argument
     add(
@@ -18,6 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=int,
         metavar="N",
         help="rounds of cross-validation (default: 1, or 2 up to 1,000 records)",
+    )
+    add(
+        "--split-near-copies",
+        action="store_true",
+        help="let texts that differ by a number or a few words fall on both sides of a split",
     )
     add("--seed", type=int, metavar="S", help="the seed of splits and training (default: 0)")
     add("--date", metavar="COL", help="split by this date instead: train on older records, test on newer")
@@ -47,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="E",
         help="a privacy budget; repeat it (default: 1, 3, 8 and 30)",
     )
-    add("--features", metavar="NAME", help=options.FEATURES_HELP % {"default": "hashed"})
+    add("--features", metavar="NAME", help=options.FEATURES_HELP % {"default": "each method's own"})
     add("--cache", action="store_true", help="let an encoder keep the records' embeddings on disk")
     parser.add_argument(
         "--out", default="comparison", metavar="DIR", help="the report's folder (default: %(default)s)"
@@ -61,7 +69,7 @@ def main(args: argparse.Namespace) -> None:
     # With torch's large matrices in huge pages, far less time goes on page faults.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     own = ("main", "set", "json")  # The other options are compare's arguments, under the same names.
-    given = {name: value for name, value in vars(args).items() if name not in own and value is not None}
+    given = {name: value for name, value in vars(args).items() if name not in own and value not in (None, [])}
     with contextlib.redirect_stdout(sys.stderr):  # A method's own printing is progress, not output.
         comparison = compare(**given, params=options.params(args.set), progress=print)
     print(comparison.to_json() if args.json else comparison, flush=True)

@@ -1,13 +1,14 @@
-"""Dividing a user's records into training and test records, so that no text is on both sides."""
+"""Dividing a user's records into training and test records, so that no text or near copy is on both sides."""
 
 import datetime
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rca_fab_bench import randomness
 from rca_fab_bench.errors import BenchError
-from rca_fab_bench.records.own import Indices, Records
+from rca_fab_bench.records.near_copies import near_copy_groups
+from rca_fab_bench.records.own import FEWEST_TEXTS, Indices, Records
 
 FOLDS = 5
 # Up to here a second round of cross-validation is cheap, and narrower intervals are most needed.
@@ -51,6 +52,18 @@ class Plan:
         return {number: fold for number, fold in enumerate(folds) if len(fold.train) and len(fold.test)}
 
 
+def with_near_copies(records: Records) -> Records:
+    """The records, with texts that differ by a number or a few words in one group."""
+    _, firsts = np.unique(records.groups, return_index=True)
+    groups = near_copy_groups([records.texts[row] for row in firsts.tolist()])
+    if groups.max() + 1 < FEWEST_TEXTS:
+        raise BenchError(
+            f"A comparison needs at least {FEWEST_TEXTS} different texts, and these are near copies of only "
+            f"{groups.max() + 1}. If their small differences matter, give --split-near-copies."
+        )
+    return replace(records, groups=groups[records.groups])
+
+
 def cross_validation(records: Records, repeats: int | None, seed: int) -> Plan:
     """Repeated cross-validation over groups, each fold with its share of every site.
 
@@ -82,7 +95,9 @@ def by_date(records: Records, days: Indices, cutoff: str | datetime.date | None 
         raise BenchError(
             f"All texts have the same first date in {records.columns['date']!r}: there is no later one."
         )
-    newest = dates[1:][np.abs(len(records) - counts.cumsum()[:-1] - len(records) / FOLDS).argmin()]
+    # Later copies of earlier texts are on neither side, so the fifth is that of the records in use.
+    tested, trained = len(records) - counts.cumsum()[:-1], np.searchsorted(np.sort(days), dates[1:])
+    newest = dates[1:][np.abs(tested / (tested + trained) - 1 / FOLDS).argmin()]
     try:
         start = datetime.datetime.fromisoformat(str(cutoff)).toordinal() if cutoff else int(newest)
     except ValueError:
@@ -102,12 +117,12 @@ def by_date(records: Records, days: Indices, cutoff: str | datetime.date | None 
 
 
 def held_out_sites(records: Records, plan: Plan) -> Plan:
-    """Test each site on a model of the other sites, without their copies of its texts. A cutoff still holds."""
-    count = min(len(records.site_names), MOST_HOLDOUTS)
+    """Test each site on a model of the other sites, without their copies of its texts. A single split still holds."""
+    count = min(len(records.site_names), MOST_HOLDOUTS if len(records) <= MANY_RECORDS else FOLDS - 1)
     # Dealt by size, so that every turn leaves about as much to train on.
     turns = (np.argsort(np.argsort(np.bincount(records.sites), kind="stable")) % count)[records.sites]
     rows = np.arange(len(records))
-    train, test = (plan.splits[0].train, plan.splits[0].test) if plan.cutoff else (rows, rows)
+    train, test = (plan.splits[0].train, plan.splits[0].test) if len(plan.splits) == 1 else (rows, rows)
     splits = []
     for turn in range(count):
         held = test[turns[test] == turn]

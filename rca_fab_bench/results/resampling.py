@@ -1,6 +1,7 @@
 """Scores and paired differences over splits of one set of records, with 95% intervals.
 
-The variance is a jackknife's over the parts (folds, periods or sites), which is that of the parts' own
+A score and its interval over groups of records are the benchmark scorer's. Splits add a variance of their own.
+That is a jackknife's over the parts (folds, periods or sites), which is that of the parts' own
 scores where they are equal in size. Parts that train on each other's records are not independent, so it is
 widened as in Nadeau and Bengio's corrected resampled t (2003). Parts can also agree by chance or by
 stratification, so no interval is narrower than the number of different test texts allows.
@@ -13,7 +14,9 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from rca_fab_bench.results import scoring
 from rca_fab_bench.results.metrics import Floats, Integers, macro_f1_from_counts
+from rca_fab_bench.tasks.task import TestSet
 
 UNSCORED = -1
 _Z = 1.959964
@@ -51,7 +54,7 @@ class Scorer:
     groups: Integers
     parts: Integers
     overlap: float
-    rows: slice
+    rows: slice | Integers
 
     def score(self, predicted: Integers) -> Metrics | None:
         """None if no record was scored."""
@@ -59,11 +62,22 @@ class Scorer:
         scored = predicted != UNSCORED
         if not scored.any():
             return None
-        means, halves = self._estimate(self._jackknife(predicted, scored))
-        texts, values = self._texts(scored), []
-        for mean, half in zip(means, halves, strict=True):
-            low, high = _wilson(mean, texts)
-            values.append(_value(mean, min(mean - half, low), max(mean + half, high), 0.0))
+        _, halves = self._estimate(self._jackknife(predicted, scored))
+        labels, groups = (
+            np.broadcast_to(each[self.rows], predicted.shape)[scored] for each in (self.labels, self.groups)
+        )
+        names, classes = np.unique([labels, predicted[scored]], return_inverse=True)
+        labels, answers = classes.reshape(2, -1)
+        found = scoring.score(TestSet([], [], labels, groups.tolist()), answers[None, None], names.tolist())
+        values = [
+            _value(
+                each.mean,
+                min(each.mean - half, each.sampling_ci95[0]),
+                max(each.mean + half, each.sampling_ci95[1]),
+                0.0,
+            )
+            for each, half in zip((found.accuracy, found.macro_f1), halves, strict=True)
+        ]
         return Metrics(values[0], values[1], int(scored.any(0).sum()))
 
     def difference(self, first: Integers, second: Integers) -> Metrics | None:
@@ -112,13 +126,6 @@ class Scorer:
 
 def _value(mean: float, low: float, high: float, least: float) -> Value:
     return Value(round(mean, 6), (round(max(low, least), 6), round(min(high, 1.0), 6)))
-
-
-def _wilson(share: float, count: int) -> tuple[float, float]:
-    """Wilson's interval for a proportion."""
-    centre = share * count + _Z**2 / 2
-    half = _Z * math.sqrt(count * share * (1 - share) + _Z**2 / 4)
-    return (centre - half) / (count + _Z**2), (centre + half) / (count + _Z**2)
 
 
 def _paired_half_width(difference: float, discordant: float, count: int) -> float:

@@ -1,5 +1,6 @@
 """The methods and features of a comparison. All are fixed before any record is scored."""
 
+import typing
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,39 +8,52 @@ from typing import Any
 from rca_fab_bench.errors import BenchError
 from rca_fab_bench.features.registry import Featurizer, featurizer
 from rca_fab_bench.harness.comparison.arms import Learner
+from rca_fab_bench.harness.comparison.findings import QUOTED_EPSILON
 from rca_fab_bench.harness.methods import Method, MethodLike, find_method
 
-OPEN_METHODS = ("ridge", "fedavg")  # Ridge's statistics add up, so federating loses nothing.
-PRIVATE_METHODS = ("dp-sgd", "dp-centroids")
-PRIVATE_METHODS_FOR_ENCODERS = ("dp-sgd", "dp-fedavg")  # dp-centroids needs features that count words.
-# Every column gets noise and costs time for each record and round, and noise drowns what rare words would add.
-PRIVATE_FEATURES = "hashed:512"
-# The methods' own defaults suit the benchmark's balanced test sets. Real labels are unequal and harder to learn:
+OPEN_METHOD = "tfidf"
+RECORD_METHOD, SITE_METHOD = "dp-tfidf", "site-dp-tfidf"
+EPSILONS = (1.0, 3.0, QUOTED_EPSILON, 30.0)
+# With fewer sites than this, noise that hides a whole one drowns the rest, and one budget is enough to show it.
+SITES_FOR_A_CURVE = 20
+VAST_EPSILON = 1e6  # for a method that cannot do without its noise
+# The dense methods' own defaults suit the paper's balanced test sets. Real labels are unequal and harder to learn:
 # balancing them costs accuracy, and a tight clip stops DP-SGD short at any budget.
 SETTINGS: dict[str, dict[str, Any]] = {"ridge": {"balanced": False}, "dp-sgd": {"clip": 1.0, "lr": 4.0}}
 
 
 @dataclass(frozen=True)
+class Curve:
+    """A private method without its noise, and at each budget from the smallest."""
+
+    without_noise: Learner
+    points: list[Learner]
+
+
+@dataclass(frozen=True)
 class Lineup:
-    """`open` starts with the method that is also trained alone and pooled. `private` has one for each budget."""
+    """`open` starts with the method that is also trained alone and pooled."""
 
     open: list[Learner]
-    private: list[Learner]
-    features: Featurizer
-    private_features: Featurizer
+    curves: list[Curve]
+
+    @property
+    def features(self) -> list[Featurizer]:
+        learners = [*self.open, *(curve.without_noise for curve in self.curves)]
+        return list(dict.fromkeys(each.features for each in learners))
 
 
 def line_up(
     methods: Sequence[MethodLike],
     params: Mapping[str, Any],
-    epsilons: Sequence[float],
+    epsilons: Sequence[float] | None,
     features: Featurizer | None,
     sites: int,
 ) -> Lineup:
-    """Methods that take an `epsilon` replace the default private ones, and the rest the default open ones.
+    """Methods that take an `epsilon` replace the default private ones, and the rest the default open one.
 
     Each of `params` goes to the methods that take it: those in `methods`, if there are any. `features` go to
-    all methods, except that the default ones keep their own in place of sparse ones or tokens.
+    all methods, except that the default ones keep their own in place of tokens.
     """
     if "epsilon" in params:
         raise BenchError("Give privacy budgets with --epsilon (epsilons= in Python), not as a parameter.")
@@ -48,29 +62,39 @@ def line_up(
     given = [
         replace(m, name=f"{m.name} #{n}") if names.count(m.name) > 1 else m for n, m in enumerate(given, 1)
     ]
-    dense = features if features and not features.sparse and features.kind != "text" else None
-    if features and not dense and not given:
+    if features and features.kind == "text" and not given:
         raise BenchError(
-            f"The default methods need dense vectors, and the features {features.name!r} are not. Use 'hashed' or an "
-            f"encoder, or name a method that takes them: --method {'fedavg' if features.sparse else 'FILE.py'}."
+            f"The default methods need vectors, and the features {features.name!r} are tokens. Use 'sparse' or an "
+            "encoder, or name a method that takes tokens: --method FILE.py."
         )
-    # Each site sends ridge a matrix of the width squared, so many sites get a narrower one.
-    usual = dense or featurizer(f"hashed:{2048 if sites <= 24 else 1024 if sites <= 96 else 512}")
     swept = [method for method in given if "epsilon" in method.parameters]
-    opened = [method for method in given if method not in swept]
-    open_features = (opened and features) or usual
-    private_features = (swept and features) or dense or featurizer(PRIVATE_FEATURES)
-    defaults = PRIVATE_METHODS_FOR_ENCODERS if private_features.kind == "encoder" else PRIVATE_METHODS
-    opened, swept = opened or list(map(find_method, OPEN_METHODS)), swept or list(map(find_method, defaults))
+    opened = [method for method in given if method not in swept] or [find_method(OPEN_METHOD)]
+    swept = swept or [find_method(RECORD_METHOD), find_method(SITE_METHOD)]
     settable = given or [*opened, *swept]
     for name in params:
         if not any(method.accepts(name) for method in settable):
             known = "; ".join(f"{m.name}: {', '.join(m.parameters) or 'none'}" for m in settable)
             raise BenchError(f"No method here has a parameter {name!r}. Their parameters are {known}.")
 
-    def learner(method: Method, **fixed: float) -> Learner:
+    def learner(method: Method, **fixed: float | None) -> Learner:
         mine = {name: value for name, value in params.items() if method in settable and method.accepts(name)}
-        return Learner(method, method.bind(SETTINGS.get(method.spec, {}) | mine | fixed))
+        chosen = features if features and (method in given or features.kind != "text") else None
+        # Dense columns are dear: each gets noise, and each site sends ridge a matrix of their number squared.
+        width = 512 if fixed or sites > 96 else 1024 if sites > 24 else 2048
+        bound = method.bind(SETTINGS.get(method.spec, {}) | mine | fixed)
+        return Learner(method, bound, chosen or featurizer(method.features(f"hashed:{width}")))
 
-    private = [learner(method, epsilon=each) for method in swept for each in sorted(set(epsilons))]
-    return Lineup(list(map(learner, opened)), private, open_features, private_features)
+    def curve(method: Method) -> Curve:
+        hopeless = method.spec == SITE_METHOD and sites < SITES_FOR_A_CURVE
+        budgets = sorted(set(epsilons or ([QUOTED_EPSILON] if hopeless else EPSILONS)))
+        points = [learner(method, epsilon=each) for each in budgets]
+        return Curve(learner(method, epsilon=_without_noise(method)), points)
+
+    return Lineup(list(map(learner, opened)), [] if epsilons == [] else list(map(curve, swept)))
+
+
+def _without_noise(method: Method) -> float | None:
+    """The `epsilon` that turns noise off. Where None is the default, it only leaves the noise to another setting."""
+    parameter = method.parameters["epsilon"]
+    optional = type(None) in typing.get_args(parameter.annotation) and parameter.default is not None
+    return None if optional else VAST_EPSILON

@@ -1,64 +1,91 @@
 """A comparison as one self-contained page, without a script."""
 
-import itertools
+from typing import NamedTuple
 
 from markupsafe import Markup
 
-from rca_fab_bench.harness.comparison.findings import Findings
+from rca_fab_bench.harness.comparison.findings import Findings, MethodScores
 from rca_fab_bench.reports import wording
-from rca_fab_bench.reports.charts import Axis, Point, Series, chart, percent_axis
-from rca_fab_bench.reports.comparison import tables, verdict
+from rca_fab_bench.reports.charts import Axis, Point, Series, chart
+from rca_fab_bench.reports.comparison import explanation, tables, verdict
 from rca_fab_bench.reports.page import render
+from rca_fab_bench.results.resampling import Value
 
 MOST_LABELS = 16
+SITES_IN_VIEW = 10  # The rest unfold.
 
 
-def comparison_page(findings: Findings) -> str:
+class Bar(NamedTuple):
+    """A gain and its interval, in % of the chart's width."""
+
+    style: int
+    title: str
+    middle: float
+    start: float
+    end: float
+
+
+def comparison_page(findings: Findings, answers: list[str], notes: list[str]) -> str:
     labels = sorted(findings.data.labels, key=lambda label: -findings.data.labels[label])
+    reach, bars = _gain_bars(findings)
     return render(
         "comparison.html",
         findings=findings,
+        answers=answers,
+        notes=notes,
+        sentences=list(verdict.site_verdicts(findings).items()),
+        in_view=SITES_IN_VIEW,
+        reach=reach,
+        bars=bars,
         tables=tables,
-        words=verdict,
-        site_charts=[_site_chart(findings, metric) for metric in tables.METRIC_NAMES],
-        privacy_charts=[_privacy_chart(findings, metric) for metric in tables.METRIC_NAMES],
+        explanation=explanation,
+        privacy_charts=[_privacy_chart(findings, curve) for curve in findings.curves],
         labels=labels[:MOST_LABELS],
         other_labels=labels[MOST_LABELS:],
     )
 
 
-def _site_chart(findings: Findings, metric: str) -> Markup:
-    kinds = {1: ("Gains", 3), 0: ("Within noise", 0), -1: ("Loses", 2)}
-    points: dict[int, list[Point]] = {sign: [] for sign in kinds}
-    for site in findings.sites:
-        if site.federated_minus_alone:
-            gain = getattr(site.federated_minus_alone, metric)
-            title = "{}: {} [{}, {}]".format(site.name, *verdict.in_points(gain))
-            points[gain.sign].append(Point(site.records, gain.mean, title, gain.ci95))
-    return chart(
-        f"{tables.METRIC_NAMES[metric]} gained by federating",
-        Axis("Records at the site", "{:,g}".format),
-        Axis("Federated minus alone (points)", lambda value: f"{100 * value:zg}"),
-        [Series(name, points[sign], style) for sign, (name, style) in kinds.items()],
-        rules=[("", 0)],
-    )
+def _gain_bars(findings: Findings) -> tuple[int, dict[str, list[Bar]]]:
+    """How many points the chart reaches on each side of zero, and each site's gain without and with privacy."""
+    kinds = {1: ("Joining", {site.name: site.federated_minus_alone for site in findings.sites})}
+    if findings.quoted:
+        kinds[2] = "With privacy", findings.quoted[0].minus_alone_by_site
+    means = [abs(gain.accuracy.mean) for _, gains in kinds.values() for gain in gains.values() if gain]
+    reach = min(100, 10 + 10 * int(10 * max(means, default=0)))
+
+    def bar(style: int, name: str, gain: Value) -> Bar:
+        places = (round(min(max(50 + 5000 * each / reach, 0), 100), 1) for each in (gain.mean, *gain.ci95))
+        return Bar(style, "{}: {} points ({} to {})".format(name, *verdict.in_points(gain)), *places)
+
+    return reach, {
+        site.name: [
+            bar(style, name, gain.accuracy)
+            for style, (name, gains) in kinds.items()
+            if (gain := gains.get(site.name))
+        ]
+        for site in findings.sites
+    }
 
 
-def _privacy_chart(findings: Findings, metric: str) -> Markup:
-    series = []
-    for style, (name, curve) in enumerate(itertools.groupby(findings.private, tables.method_name), 1):
-        points, unit = [], ""
-        for each in curve:
-            if each.privacy:
-                value, unit = getattr(each.scores, metric), verdict.UNITS[each.privacy.unit]
-                title = f"ε = {wording.epsilon(each.privacy.epsilon)}: {wording.percent(value.mean)}"
-                points.append(Point(each.privacy.epsilon, value.mean, title, value.ci95))
-        series.append(Series(f"{name}, protecting {unit}", points, style, line=True))
-    rules = {"no privacy": findings.overall.federated, "majority": findings.overall.majority}
+def _privacy_chart(findings: Findings, curve: list[MethodScores]) -> Markup:
+    points, unit = [], ""
+    for each in curve:
+        if each.privacy:
+            value, unit = each.scores.accuracy, verdict.UNITS[each.privacy.unit]
+            title = f"ε = {wording.epsilon(each.privacy.epsilon)}: {wording.percent(value.mean)}"
+            points.append(Point(each.privacy.epsilon, value.mean, title, value.ci95))
+    series = [Series("With privacy", points, 2, line=True)]
+    if plain := curve[0].without_noise:
+        level = [Point(point.x, plain.accuracy.mean) for point in points]
+        series.append(Series("The same learner without noise", level, 0, line=True))
+    alone = findings.overall.alone
     return chart(
-        f"{tables.METRIC_NAMES[metric]} under privacy",
-        Axis("Exact ε (smaller is more private)", log=True),
-        percent_axis(tables.METRIC_NAMES[metric]),
+        f"Protecting {unit}",
+        Axis("ε (smaller is more private)", log=True),
+        Axis("Right cause (%)", lambda value: f"{100 * value:.4g}"),
         series,
-        rules=[(name, getattr(scores, metric).mean) for name, scores in rules.items() if scores],
+        rules=[(f"each site alone, {wording.percent(alone.accuracy.mean)}", alone.accuracy.mean)]
+        if alone
+        else [],
+        note=f"All sites together. Method: {curve[0].name}.",
     )

@@ -10,16 +10,16 @@ from rca_fab_bench.reports.wording import byte_count
 from rca_fab_bench.results.resampling import Metrics
 
 METRIC_NAMES = {"accuracy": "Accuracy", "macro_f1": "Macro-F1"}
-LEGEND = (
-    "Scores in %, with 95% intervals. Gain is federated minus alone, on the same records; ≈ marks a difference "
-    "within noise. Held out is a federated model that the site took no part in. Majority guesses the commonest "
-    "label of all sites, and own majority that of the site."
+LEGEND = "In %, with 95% ranges. Gains are against staying alone. ? marks one whose range includes zero."
+FULL_LEGEND = (
+    "Pooled has all records in one place. Newcomer is a shared model that the site took no part in. Guess is the "
+    "commonest label of all sites, and own guess that of the site."
 )
 SKEW_LEGEND = "Skew is the % of a site's records that would need another label to match the mix of all sites."
 
 
 class ReportCell(NamedTuple):
-    """`sign` is that of a difference, 0 within noise, and None for any other cell."""
+    """`sign` is that of a difference, 0 if its interval holds zero, and None for any other cell."""
 
     text: str
     interval: str = ""
@@ -39,18 +39,23 @@ class ReportTable:
 def facts(findings: Findings) -> list[tuple[str, str]]:
     """What was compared and how, as (heading, text)."""
     data, protocol = findings.data, findings.protocol
-    sizes = f"{len(findings.sites):,} sites, {len(data.labels):,} labels"
-    split = (
-        f"the {wording.count(findings.methods[0].scores.records, 'record')} whose texts were first seen from "
-        f"{protocol.cutoff} on, after training on earlier records"
-        if protocol.cutoff
-        else f"{protocol.splits} splits by cross-validation within each site, seed {protocol.seed}"
-    )
+    sites = sum(len(site.members) or 1 for site in findings.sites)
+    sizes, tested = f"{sites:,} sites, {len(data.labels):,} labels", findings.methods[0].scores.records
+    split = f"{protocol.splits} splits by cross-validation within each site, seed {protocol.seed}"
+    source = "Columns", ", ".join(f"{role}: {name}" for role, name in data.columns.items())
+    if protocol.config:
+        split, source = f"the task's {tested:,} test records of its member sites", ("Task", protocol.config)
+    elif protocol.cutoff:
+        split = (
+            f"the {wording.count(tested, 'record')} whose texts were first seen from {protocol.cutoff} on, "
+            "after training on earlier records"
+        )
     return [
         ("Records", f"{data.records:,} from {wording.count(data.rows, 'row')}: {sizes}"),
-        ("Columns", ", ".join(f"{role}: {name}" for role, name in data.columns.items())),
-        ("Method", f"{method_name(findings.methods[0])} on {protocol.features} features"),
+        source,
         ("Test", split),
+        ("Method", f"{method_name(findings.methods[0])} on {protocol.features} features"),
+        *(("With privacy", f"{method_name(each)} on {each.features} features") for each in findings.quoted),
     ]
 
 
@@ -59,18 +64,36 @@ def method_name(method: MethodScores) -> str:
     return f"{method.name} ({params})" if params else method.name
 
 
-def site_table(findings: Findings, metric: str) -> ReportTable:
-    """All sites together, then each one."""
-    header = ["Site", "Alone", "Federated", "Gain", "Pooled", "Held out", "Majority", "Own majority"]
+def site_table(findings: Findings, metric: str, full: bool = False) -> ReportTable:
+    """All sites together, then each one. The columns that decide come first, and `full` adds those that compare."""
+    private, overall = findings.quoted[:1], findings.overall
+    header = ["Site", "Gain", *["Gain with privacy" for _ in private], "Alone", "Joined"]
+    header += [*["With privacy" for _ in private], *(["Pooled", "Newcomer", "Guess", "Own guess"] * full)]
     table = ReportTable(f"{METRIC_NAMES[metric]} by site", [*header, "Records"])
-    for site in (findings.overall, *findings.sites):
-        main = [_score(each, metric) for each in (site.alone, site.federated)]
-        rest = [
-            _score(each, metric) for each in (site.pooled, site.held_out, site.majority, site.own_majority)
-        ]
-        table.add(
-            site.name, *main, _difference(site.federated_minus_alone, metric), *rest, f"{site.records:,}"
-        )
+    for site in (overall, *findings.sites):
+        gains, scores = [site.federated_minus_alone], [site.alone, site.federated]
+        for point in private:
+            gains.append(point.minus_alone if site is overall else point.minus_alone_by_site.get(site.name))
+            scores.append(point.scores if site is overall else point.by_site.get(site.name))
+        scores += [site.pooled, site.held_out, site.majority, site.own_majority] * full
+        cells = [_difference(each, metric) for each in gains] + [_score(each, metric) for each in scores]
+        table.add(site.name, *cells, f"{site.records:,}")
+    return table
+
+
+def cause_table(findings: Findings) -> ReportTable:
+    header = ["Cause", "Alone", "Joined", *["With privacy" for _ in findings.quoted[:1]]]
+    table = ReportTable("Recall by cause", [*header, "Tested"])
+    for cause in findings.causes:
+        recalls = [cause.alone, cause.federated, cause.private][: len(header) - 1]
+        table.add(cause.label, *map(wording.percent, recalls), f"{cause.records:,}")
+    return table
+
+
+def confusion_table(findings: Findings) -> ReportTable:
+    table = ReportTable("Commonest confusions", ["Cause", "Taken for", "Records", "% of cause"])
+    for each in findings.confusions:
+        table.add(each.label, each.predicted, f"{max(each.records, 1):,.0f}", wording.percent(each.share))
     return table
 
 
@@ -89,29 +112,20 @@ def method_table(findings: Findings) -> ReportTable:
     return table
 
 
-def privacy_table(findings: Findings) -> ReportTable:
-    table = ReportTable(
-        f"Privacy at δ = {wording.BENCHMARK_DELTA:g}, on {findings.protocol.private_features} features",
-        ["Method", "Protects", "ε", *METRIC_NAMES.values(), f"Against {findings.methods[0].name}", "Bytes"],
-    )
+def privacy_table(findings: Findings, full: bool = False) -> ReportTable:
+    """Each budget against staying alone, and against the same learner without noise."""
+    header = ["Protects", "ε", "Gain", "Effect of noise", "Accuracy", "Without noise"]
+    table = ReportTable("The cost of privacy", header + ["Macro-F1", "Method", "Bytes"] * full)
     for each in findings.private:
         if each.privacy:
-            about = method_name(each), UNITS[each.privacy.unit], wording.epsilon(each.privacy.epsilon)
+            more: list[ReportCell | str] = [_score(each.scores, "macro_f1"), method_name(each)]
             table.add(
-                *about,
-                *_both(each.scores),
-                _difference(each.minus_first),
-                byte_count(each.communication_bytes),
+                UNITS[each.privacy.unit],
+                wording.epsilon(each.privacy.epsilon),
+                *map(_difference, (each.minus_alone, each.minus_without_noise)),
+                *(_score(scores, "accuracy") for scores in (each.scores, each.without_noise)),
+                *[*more, byte_count(each.communication_bytes)] * full,
             )
-    return table
-
-
-def skew_table(findings: Findings) -> ReportTable:
-    table = ReportTable("Label skew", ["Site", "Commonest label", "Its share", "Labels", "Skew"])
-    for site in (findings.overall, *findings.sites):
-        label = max(site.labels, key=site.labels.__getitem__)
-        share = wording.percent(site.labels[label] / site.records)
-        table.add(site.name, label, share, str(len(site.labels)), wording.percent(site.skew))
     return table
 
 
@@ -131,4 +145,4 @@ def _difference(metrics: Metrics | None, metric: str = "accuracy") -> ReportCell
         return ReportCell(wording.MISSING)
     value = getattr(metrics, metric)
     mean, low, high = in_points(value)
-    return ReportCell(f"{'' if value.sign else '≈ '}{mean}", f"[{low}, {high}]", value.sign)
+    return ReportCell(f"{'' if value.sign else '? '}{mean}", f"[{low}, {high}]", value.sign)

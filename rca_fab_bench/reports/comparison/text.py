@@ -1,41 +1,52 @@
 """A comparison as text for a terminal."""
 
+from collections.abc import Iterable
+
 import wcwidth
 
 from rca_fab_bench.harness.comparison.findings import Findings
-from rca_fab_bench.reports.comparison import tables
-from rca_fab_bench.reports.comparison.verdict import PUBLIC, notes, privacy_caveat, verdict
+from rca_fab_bench.reports.comparison import explanation, tables
+from rca_fab_bench.reports.comparison.verdict import site_verdicts
 from rca_fab_bench.reports.text_table import printable, text_table
 
 WIDTH = 110
-MOST_ROWS = 31
 
 
-def comparison_text(findings: Findings) -> str:
-    """The tables, then the verdict, which so stays on the screen. Only differences show their intervals."""
-    parts = [
-        text_table(tables.facts(findings), header=False),
-        *(_table(tables.site_table(findings, metric), "<>") for metric in tables.METRIC_NAMES),
-        _wrapped(tables.LEGEND),
-        _table(tables.skew_table(findings), "<<>") + f"\n{tables.SKEW_LEGEND}",
-        _table(tables.method_table(findings), "<<>"),
+def comparison_text(findings: Findings, verdict: list[str], notes: list[str]) -> str:
+    """The answers in words, then the main tables. Only differences show their intervals."""
+    sites = (f"{name}: {sentence}" for name, sentence in site_verdicts(findings).items())
+    by_site = tables.site_table(findings, "accuracy")
+    privacy = [(tables.privacy_table(findings), "<>")] if findings.private else []
+    methods = [(tables.method_table(findings), "<<>")] if findings.methods[1:] else []
+    others = [
+        *privacy,
+        *methods,
+        (tables.cause_table(findings), "<>"),
+        (tables.confusion_table(findings), "<<>"),
     ]
-    if findings.private:
-        public = _wrapped(f"Treated as public: {'; '.join(PUBLIC)}. {privacy_caveat(findings)}")
-        parts.append(f"{_table(tables.privacy_table(findings), '<<>')}\n{public}")
-    for title, lines in (("Notes", notes(findings)), ("Verdict", verdict(findings))):
-        if lines:
-            parts.append("\n".join([title, *(_wrapped(f"- {line}", "  ") for line in lines)]))
-    return "\n\n".join(parts)
+    parts = [
+        _wrapped(verdict[0]),
+        _points(f"Each site\n{_wrapped(explanation.site_legend(findings))}", sites),
+        _points("All sites", verdict[1:]),
+        _points("In plain words", (f"{heading}: {text}" for heading, text in explanation.terms(findings))),
+        _points("Notes", notes),
+        f"{_table(by_site, '<>')}\n{_wrapped(tables.LEGEND)}",
+        *(_table(table, align) for table, align in others if table.rows),
+        text_table(tables.facts(findings), header=False),
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def _points(title: str, lines: Iterable[str]) -> str:
+    points = [_wrapped(f"- {line}", "  ") for line in lines]
+    return "\n".join([title, *points]) if points else ""
 
 
 def _table(table: tables.ReportTable, align: str) -> str:
-    rows: list[list[str] | str] = [
+    rows = [
         [cell.text if cell.sign is None else f"{cell.text} {cell.interval}" for cell in row]
         for row in table.rows
     ]
-    if len(rows) > MOST_ROWS:
-        rows[MOST_ROWS:] = [f"and {len(rows) - MOST_ROWS:,} more, on the page and in the JSON"]
     return f"{table.title}\n{text_table([table.header, *rows], align)}"
 
 
