@@ -205,7 +205,9 @@ def test_a_comparison_on_tokens_counts_losses_once_and_keeps_its_floor(folder, m
     calls, losses = [], Tokenizer.losses
     monkeypatch.setattr(Tokenizer, "losses", lambda *arguments: calls.append(1) or losses(*arguments))
     records = reports(["haze " * 9] * 4 + ["ปนเปื้อน"] * 2 + ["etch"] * 54).replace({"a": "b", "b": "a"})
-    found = compare(records, features=f"tokens:{folder}:8", methods=rarer, epsilons=[], repeats=1)
+    found = compare(
+        records, features=f"tokens:{folder}:8", methods=rarer, epsilons=[], repeats=1, split_near_copies=True
+    )
     assert (found.data.texts_cut, found.data.texts_unreadable, len(calls)) == (4, 2, 1)
     assert "Cut 4 texts" in found.notes[0] and "cannot read 2 texts" in found.notes[1]
     accuracies = [each.accuracy.mean for each in (found.overall.federated, found.overall.majority)]
@@ -215,7 +217,7 @@ def test_a_comparison_on_tokens_counts_losses_once_and_keeps_its_floor(folder, m
 def test_a_comparison_refuses_unreadable_texts_before_it_embeds_them(folder, monkeypatch):
     monkeypatch.setattr(Encoder, "embed", lambda *_: pytest.fail("embedded"))
     with pytest.raises(BenchError, match="cannot read 12 of the 12"):
-        compare(reports(["晶圆污染"] * 12), features=f"encoder:{folder}")
+        compare(reports(["晶圆污染"] * 12), features=f"encoder:{folder}", split_near_copies=True)
 
 
 def test_a_script_that_the_model_has_words_in_is_readable(folder):
