@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from reports import reports
 
 from rca_fab_bench import BenchError, compare, featurizer, load_model, train
 from rca_fab_bench.features.cache import EmbeddingCache
@@ -60,9 +59,9 @@ def test_rows_are_the_models_mean_token_vectors_and_nothing_is_cached_unasked(fo
 
 
 def test_joined_features_are_the_ngrams_and_then_the_embedding(folder):
-    texts, both = ["haze after etch", "scratch"], rfb.featurizer(f"sparse:64+encoder:{folder}")
-    ngrams, embedded = (rfb.featurizer(name)(texts) for name in ("hashed:64", f"encoder:{folder}"))
-    assert np.array_equal(rfb.featurizer(both.name)(texts).toarray(), np.c_[ngrams[:, :-1], embedded])
+    texts, both = ["haze after etch", "scratch"], featurizer(f"sparse:64+encoder:{folder}")
+    ngrams, embedded = (featurizer(name)(texts) for name in ("hashed:64", f"encoder:{folder}"))
+    assert np.array_equal(featurizer(both.name)(texts).toarray(), np.c_[ngrams[:, :-1], embedded])
     assert both.n_terms(63 + embedded.shape[1]) == 63
 
 
@@ -253,7 +252,7 @@ def test_cached_embeddings_need_no_download_to_count_losses(folder, tmp_path, mo
 @pytest.mark.parametrize("terms", ["", "sparse:512+"])
 def test_a_model_finds_its_encoder_beside_it_and_holds_no_path(folder, tmp_path, cache, terms):
     trained = train(
-        reports(40).replace({"text": {" ": " haze "}}, regex=True),
+        reports(["haze after etch", "scratch"] * 10),
         features=f"{terms}encoder:{folder}",
         out=tmp_path / "model",
     )
