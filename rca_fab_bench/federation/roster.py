@@ -63,7 +63,8 @@ class Roster:
         return slice(*self.starts[site : site + 2].tolist())
 
     def rows_of(self, sites: range | tuple[int, ...]) -> NDArray[np.int64]:
-        return np.concatenate([np.arange(*self.starts[site : site + 2]) for site in sites])
+        starts = self.starts.tolist()
+        return np.concatenate([np.arange(starts[site], starts[site + 1]) for site in sites])
 
     @cached_property
     def text_bytes(self) -> list[int]:

@@ -185,7 +185,7 @@ class Inbox:
             last = arrays.as_tensor(arrays.indexed(array))
             dense = int(np.prod(array.shape)) * last.element_size()
             cell = dense // int(np.prod(last.shape[: last.sparse_dim()])) + 8 * last.sparse_dim()
-            for owner in self._sites:
-                sparse = cell * len(self._cells.get((owner, position), ()))
-                total += (dense if release.gaussian.noise_at == "client" else sparse) - arrays.size(array)
+            sparse = cell * sum(len(self._cells.get((owner, position), ())) for owner in self._sites)
+            total += len(self._sites) * dense if release.gaussian.noise_at == "client" else sparse
+            total -= len(self._sites) * arrays.size(array)
         return total

@@ -50,8 +50,10 @@ def _gain_bars(findings: Findings) -> tuple[int, dict[str, list[Bar]]]:
     kinds = {1: ("Joining", {site.name: site.federated_minus_alone for site in findings.sites})}
     if findings.quoted:
         kinds[2] = "With privacy", findings.quoted[0].minus_alone_by_site
-    means = [abs(gain.accuracy.mean) for _, gains in kinds.values() for gain in gains.values() if gain]
-    reach = min(100, 10 + 10 * int(10 * max(means, default=0)))
+    # The large sites set the scale. Among many small ones, some would stretch it by chance.
+    shown = [gains.get(site.name) for _, gains in kinds.values() for site in findings.sites[:SITES_IN_VIEW]]
+    means = [abs(gain.accuracy.mean) for gain in shown if gain]
+    reach = min(100, 10 + 10 * round(10 * max(means, default=0)))
 
     def bar(style: int, name: str, gain: Value) -> Bar:
         places = (round(min(max(50 + 5000 * each / reach, 0), 100), 1) for each in (gain.mean, *gain.ci95))
@@ -73,7 +75,7 @@ def _privacy_chart(findings: Findings, curve: list[MethodScores]) -> Markup:
         if each.privacy:
             value, unit = each.scores.accuracy, verdict.UNITS[each.privacy.unit]
             title = f"ε = {wording.epsilon(each.privacy.epsilon)}: {wording.percent(value.mean)}"
-            points.append(Point(each.privacy.epsilon, value.mean, title, value.ci95))
+            points.append(Point(round(each.privacy.epsilon, 4), value.mean, title, value.ci95))
     series = [Series("With privacy", points, 2, line=True)]
     if plain := curve[0].without_noise:
         level = [Point(point.x, plain.accuracy.mean) for point in points]
