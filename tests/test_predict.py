@@ -85,7 +85,7 @@ def test_every_row_stays_and_gets_the_models_answer(run, trained, tmp_path):
         "voltage",
         "voltage",
     ]
-    assert (rows[1]["prediction"], rows[1]["confidence"]) == ("", "0")
+    assert (rows[1]["prediction"], rows[1]["confidence"]) == ("", "0.0")
     assert float(rows[3]["confidence"]) < 0.5
     expected = model.predict_proba(["Lot particles after shift"], "north")[0]
     ranks = list(rows[2].values())[5:11]

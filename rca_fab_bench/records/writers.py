@@ -51,7 +51,12 @@ def _csv(file: IO[bytes], table: TableStream, added: Added) -> Iterator[Add]:
 
 
 def _csv_cells(values: Sequence[Any]) -> Sequence[Any]:
-    return [inert(value if type(value) is str else _text(value)) for value in values]
+    kinds = set(map(type, values))
+    if kinds == {float} and not any(map(math.isnan, values)):
+        return values
+    cells = values if kinds == {str} else list(map(_text, values))
+    starts = {cell.lstrip()[:1] for cell in set(cells)}  # Most columns need no closer look.
+    return cells if starts.isdisjoint("=+-@") else list(map(inert, cells))
 
 
 @contextlib.contextmanager
