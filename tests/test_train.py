@@ -45,6 +45,19 @@ def test_confidence_is_the_true_chance_of_being_right(model):
     assert model.about.scores[0].accuracy == pytest.approx(right.mean(), abs=0.06)
 
 
+def test_confidence_is_lower_for_a_new_site_if_sites_have_their_own_words():
+    table = reports(400, sites=5)
+    table["text"] = [
+        f"{row.site[-1]}{row.label}" + " common words" * 3 + f" {row.text[:5]}" for row in table.itertuples()
+    ]
+    table["text"] += [f" {word}" for word in reports(400, seed=3).text]
+    trained = rfb.train(table, **SMALL)
+    members, new = (score.accuracy for score in trained.about.scores)
+    assert members > new + 0.2
+    sure = [trained.predict_proba(table.text, site).max(1).mean() for site in ("plant 3", None, "Elsewhere")]
+    assert sure[0] > sure[1] > sure[2]
+
+
 def test_empty_and_strange_reports_are_flagged_and_not_guessed_at(model):
     found = model.assess(["", " ?! ", "lorem ipsum dolor seal amet", "今日は晴れ", NEW.text[0]])
     assert found.flags == ["empty", "empty", "unfamiliar", "unfamiliar", ""]

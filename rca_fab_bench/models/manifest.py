@@ -45,12 +45,21 @@ class About(msgspec.Struct, frozen=True, kw_only=True):
     scores: list[Score] = []
 
 
+class BySite(msgspec.Struct, frozen=True):
+    """The shared model's curves for a text whose site is given: one of the `names` that trained it, or a new one."""
+
+    names: list[str]
+    members: Calibration
+    new: Calibration
+
+
 class Confidence(msgspec.Struct, frozen=True):
     """The curves of the `shared` model and of `personal` ones, and the familiarity below which a text is flagged."""
 
     shared: Calibration
     personal: Calibration
     least_familiarity: float
+    by_site: BySite | None = None
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from rca_fab_bench.errors import BenchError, text_list
 from rca_fab_bench.features.registry import Featurizer
-from rca_fab_bench.models.calibration import FLAGGED_WEIGHT
+from rca_fab_bench.models.calibration import FLAGGED_WEIGHT, Calibration
 from rca_fab_bench.models.familiarity import Familiarity
 from rca_fab_bench.models.linear import Linear
 from rca_fab_bench.models.manifest import About, Confidence
@@ -52,6 +52,11 @@ class Model:
         """The sites that have a personal part."""
         return tuple(self.personal)
 
+    @property
+    def uses_sites(self) -> bool:
+        """Whether a text's site can change its answer, or the confidence in it."""
+        return bool(self.personal or self.confidence.by_site)
+
     def linear_for(self, site: str | None = None) -> Linear:
         """The model that answers for `site`, whose name may be in any case."""
         return self.shared if site is None else self._by_key.get(name_key(str(site)), self.shared)
@@ -81,11 +86,10 @@ class Model:
     def from_features(self, x: Any, sites: Sites = None) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
         """The probabilities for the featurizer's rows `x`, and which of them are unfamiliar."""
         familiarity, probabilities = self.familiarity(x), np.empty((x.shape[0], len(self.labels)))
-        linear_for, answers = functools.cache(self.linear_for), dict[Linear, list[int]]()
+        answerer, answers = functools.cache(self._answerer), dict[tuple[Linear, Calibration], list[int]]()
         for row, site in enumerate(_site_list(sites, x.shape[0])):
-            answers.setdefault(linear_for(site), []).append(row)
-        for linear, rows in answers.items():
-            curve = self.confidence.shared if linear is self.shared else self.confidence.personal
+            answers.setdefault(answerer(site), []).append(row)
+        for (linear, curve), rows in answers.items():
             probabilities[rows] = curve.probabilities(linear.scores(x[rows]), familiarity[rows])
         unfamiliar = familiarity < self.confidence.least_familiarity
         probabilities[unfamiliar] *= FLAGGED_WEIGHT
@@ -100,6 +104,18 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<Model: {self.about.method} on {self.featurizer.name} features, {len(self.labels)} labels>"
+
+    def _answerer(self, site: str | None) -> tuple[Linear, Calibration]:
+        linear, by_site, key = self.linear_for(site), self.confidence.by_site, name_key(str(site or ""))
+        if linear is not self.shared:
+            return linear, self.confidence.personal
+        if not (by_site and key):
+            return linear, self.confidence.shared
+        return linear, by_site.members if key in self._members else by_site.new
+
+    @functools.cached_property
+    def _members(self) -> set[str]:
+        return set(map(name_key, self.confidence.by_site.names if self.confidence.by_site else ()))
 
     @functools.cached_property
     def _by_key(self) -> dict[str, Linear]:

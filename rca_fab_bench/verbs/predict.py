@@ -81,11 +81,11 @@ def predict(
     _check_apart(file.path, [*paths_of(source), *paths_of(similar)])
     file.check()
     model = model if isinstance(model, Model) else load_model(model)
-    if site and not model.sites:
+    if site and not model.uses_sites:
         warnings.warn(
             "This model has no part for any one site, so the site makes no difference.", stacklevel=2
         )
-    roles = {"label": label, "site": site} if model.sites else {"label": label}
+    roles = {"label": label, "site": site} if model.uses_sites else {"label": label}
     usual = [model.about.columns.get("text"), None]
     table = _open(source, model, [text] if text else usual, roles, encoding)
     past = (

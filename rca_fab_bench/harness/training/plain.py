@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,7 +18,7 @@ from rca_fab_bench.harness.training.storable import Parts, about, parts_of
 from rca_fab_bench.models import calibration
 from rca_fab_bench.models.calibration import Calibration
 from rca_fab_bench.models.familiarity import Familiarity, profile
-from rca_fab_bench.models.manifest import Score
+from rca_fab_bench.models.manifest import BySite, Score
 from rca_fab_bench.models.model import Model
 from rca_fab_bench.records.near_copies import near_copy_groups
 
@@ -63,10 +64,12 @@ def train_plainly(
     }
     tallies = {kind: calibration.tally(*each) for kind, each in held.items()}
     confidence = fit_confidence(len(facts.label_names), *map(tallies.get, (known, new, own)))
-    scores = [
-        _score(kind, each, confidence.personal if kind == own else confidence.shared)
-        for kind, each in held.items()
-    ]
+    curves = {known: confidence.shared, own: confidence.personal, new: confidence.shared}
+    if known in held and new in held:
+        curves |= {kind: Calibration.fit(tallies[kind], len(facts.label_names)) for kind in (known, new)}
+        apart = BySite(list(facts.names), curves[known], curves[new])
+        confidence = msgspec.structs.replace(confidence, by_site=apart)
+    scores = [_score(kind, each, curves[kind]) for kind, each in held.items()]
     sizes = {"records": len(roster.y), "sites": len(facts.sizes)}
     origin = about(learner.method, learner.params, config=config, scores=scores, **sizes)
     return Model(facts.label_names, facts.featurizer, *parts, familiarity, confidence, origin)
