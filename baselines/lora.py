@@ -47,7 +47,7 @@ def below(encoder: Any, ids: Tensor) -> tuple[Tensor, Tensor]:
     return tokens, mask
 
 
-def train(client: Client, encoder: nn.Module, top: Top, lr: float) -> Top:
+def train(client: Client, encoder: nn.Module, top: nn.Module, lr: float) -> nn.Module:
     if "below" not in client.state:
         client.state["below"] = below(encoder, client.x)
     return local_sgd(client, top, epochs=1, lr=lr, batch_size=8, x=client.state["below"])

@@ -4,6 +4,7 @@ import math
 from typing import Any, Literal
 
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from rca_fab_bench import Client, Federation, Linear, split_budget, uses
@@ -19,10 +20,13 @@ def terms_of(client: Client) -> Tensor:
 
 def direction(client: Client, weights: Tensor) -> Tensor:
     """The gradient at unit length. The site's own class mix counts only in the intercepts."""
-    errors = (client.x @ weights.T).softmax(1) - client.one_hot
-    slopes = (client.x.T @ (errors - errors.mean(0))).T[:, :-1]
+    x = sparse.coo_array(
+        (client.x.values().cpu(), tuple(client.x.indices().cpu())), client.x.shape
+    )  # far quicker
+    errors = torch.tensor(x @ weights.T.cpu().numpy()).softmax(1) - client.one_hot.cpu()
+    slopes = torch.tensor((errors - errors.mean(0)).T.numpy() @ x)[:, :-1]
     whole = torch.cat([slopes / slopes.norm().clamp(min=1e-6), 0.3 * errors.mean(0)[:, None]], 1)
-    return whole / whole.norm().clamp(min=1e-12)
+    return (whole / whole.norm().clamp(min=1e-12)).to(client.device)
 
 
 def common_terms(fed: Federation, embedding: float, **mechanism: Any) -> Federation:

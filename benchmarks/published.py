@@ -73,7 +73,7 @@ ON_REPORTS: list[tuple[str, str, dict[str, Any], str | None]] = [
     *((f"DP-TF-IDF ε={epsilon:g}", "dp-tfidf", {"epsilon": epsilon}, None) for epsilon in (1.0, 3.0, 8.0)),
     ("DP-TF-IDF ε=8 fine-tuned", "fine-tuned", {"epsilon": 8.0}, "sparse:262144"),
     ("Site-DP-TF-IDF ε=8", "site-dp-tfidf", {}, None),
-    ("Site-DP-MiniLM ε=8", "site-dp-tfidf", {}, "minilm"),
+    ("Site-DP-MiniLM ε=8", "site-dp-tfidf", {"rounds": 4, "lr": 40.0}, "minilm"),
 ]
 TUNED = json.loads(Path(__file__).with_name("tuned.json").read_text("utf-8"))
 TITLES = {method: name for name, method in OPEN.items()} | {"ditto": "Ditto"}
