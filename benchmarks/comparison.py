@@ -32,7 +32,7 @@ owners, sites = np.repeat(task.site_names, task.sizes), np.array(test.sites)
 alone = sum(right(owners == name, sites == name) for name in task.site_names)
 print(f"The reference: {right(slice(None), slice(None)):.1%} pooled, {alone:.1%} alone")
 """
-ROWS = {"sample": ([str(SAMPLE)], "import torch", 3), "rail": (["--config", "rail"], REFERENCE, 1)}
+ROWS = {"sample": ([str(SAMPLE)], "import torch", 2), "rail": (["--config", "rail"], REFERENCE, 1)}
 
 
 def cpu_seconds(*arguments: str) -> float:

@@ -49,7 +49,7 @@ def quick():
 
 @pytest.fixture(scope="module")
 def default():
-    return rfb.compare(SAMPLE, repeats=1)
+    return rfb.compare(SAMPLE)
 
 
 def table(rows):
@@ -400,8 +400,8 @@ def test_bad_arguments_are_named(arguments, message):
         rfb.compare(SAMPLE, **QUICK | arguments)
 
 
-def test_a_small_file_gets_more_splits_and_a_seed_changes_them(quick):
-    default, reseeded = (rfb.compare(SAMPLE, **QUICK | change) for change in ({"repeats": None}, {"seed": 1}))
+def test_repeats_add_splits_and_a_seed_changes_them(quick):
+    default, reseeded = (rfb.compare(SAMPLE, **QUICK | change) for change in ({"repeats": 2}, {"seed": 1}))
     assert (default.protocol.splits, default.overall.federated.records) == (10, 600)
     assert default.overall.held_out == quick.overall.held_out
     assert reseeded.overall.alone != quick.overall.alone

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--repeats",
         type=int,
         metavar="N",
-        help="rounds of cross-validation (default: 1, or 2 up to 1,000 records)",
+        help="rounds of cross-validation (default: 1)",
     )
     add(
         "--split-near-copies",

@@ -11,8 +11,6 @@ from rca_fab_bench.records.near_copies import near_copy_groups
 from rca_fab_bench.records.own import FEWEST_TEXTS, Indices, Records
 
 FOLDS = 5
-# Up to here a second round of cross-validation is cheap, and narrower intervals are most needed.
-FEW_RECORDS = 1000
 # Past here intervals are narrow anyway, and one fold fewer saves a quarter of the training.
 MANY_RECORDS = 10_000
 PERIODS = 10
@@ -73,7 +71,7 @@ def cross_validation(records: Records, repeats: int | None, seed: int) -> Plan:
     count = FOLDS if len(records) <= MANY_RECORDS else FOLDS - 1
     _, firsts = np.unique(records.groups, return_index=True)
     splits, parts = [], []
-    for repeat in range(repeats or (2 if len(records) <= FEW_RECORDS else 1)):
+    for repeat in range(repeats or 1):
         ties = randomness.permutation(randomness.key(seed, "folds", repeat), len(firsts))
         order = np.lexsort((ties, records.sites[firsts]))
         folds = (np.argsort(order) % count)[records.groups]

@@ -152,8 +152,7 @@ def compare(
     chosen = list(methods) if isinstance(methods, Iterable) and not isinstance(methods, str) else [methods]
     mapping = featurizer(features, cache=cache) if features else None
     asked = None if epsilons is None else list(map(float, budgets))
-    sizes = [rows.stop - rows.start for rows in records.site_rows]
-    lineup = line_up(chosen, params or {}, asked, mapping, sizes)
+    lineup = line_up(chosen, params or {}, asked, mapping, len(records.site_names))
     findings = run_comparison(records, data, plan, lineup, seed, progress or (lambda stage: None))
     findings = msgspec.structs.replace(
         findings, protocol=msgspec.structs.replace(findings.protocol, config=config)

@@ -8,14 +8,12 @@ from typing import Any
 from rca_fab_bench.errors import BenchError
 from rca_fab_bench.features.registry import Featurizer, featurizer
 from rca_fab_bench.harness.comparison.arms import Learner
-from rca_fab_bench.harness.comparison.findings import QUOTED_EPSILON, TINY_SITE
+from rca_fab_bench.harness.comparison.findings import QUOTED_EPSILON
 from rca_fab_bench.harness.methods import Method, MethodLike, find_method
 
 OPEN_METHOD = "tfidf"
 RECORD_METHOD, SITE_METHOD = "dp-tfidf", "site-dp-tfidf"
 EPSILONS = (1.0, 3.0, QUOTED_EPSILON, 30.0)
-# With fewer sites than this, tiny ones aside, noise that hides a whole one drowns the rest. One budget shows that.
-SITES_FOR_A_CURVE = 20
 VAST_EPSILON = 1e6  # for a method that cannot do without its noise
 # The dense methods' own defaults suit the paper's balanced test sets. Real labels are unequal and harder to learn:
 # balancing them costs accuracy, and a tight clip stops DP-SGD short at any budget.
@@ -48,7 +46,7 @@ def line_up(
     params: Mapping[str, Any],
     epsilons: Sequence[float] | None,
     features: Featurizer | None,
-    sizes: Sequence[int],
+    sites: int,
 ) -> Lineup:
     """Methods that take an `epsilon` replace the default private ones, and the rest the default open one.
 
@@ -80,13 +78,13 @@ def line_up(
         mine = {name: value for name, value in params.items() if method in settable and method.accepts(name)}
         chosen = features if features and (method in given or features.kind != "text") else None
         # Dense columns are dear: each gets noise, and each site sends ridge a matrix of their number squared.
-        width = 512 if fixed or len(sizes) > 96 else 1024 if len(sizes) > 24 else 2048
+        width = 512 if fixed or sites > 96 else 1024 if sites > 24 else 2048
         bound = method.bind(SETTINGS.get(method.spec, {}) | mine | fixed)
         return Learner(method, bound, chosen or featurizer(method.features(f"hashed:{width}")))
 
     def curve(method: Method) -> Curve:
-        hopeless = method.spec == SITE_METHOD and sum(size >= TINY_SITE for size in sizes) < SITES_FOR_A_CURVE
-        budgets = sorted(set(epsilons or ([QUOTED_EPSILON] if hopeless else EPSILONS)))
+        # Protecting whole sites is the dearest to train and seldom an option, which one budget is enough to show.
+        budgets = sorted(set(epsilons or ([QUOTED_EPSILON] if method.spec == SITE_METHOD else EPSILONS)))
         points = [learner(method, epsilon=each) for each in budgets]
         return Curve(learner(method, epsilon=_without_noise(method)), points)
 

@@ -108,8 +108,8 @@ def notes(findings: Findings) -> list[str]:
     }
     lines = [sentence.format(count(number, noun)) for number, noun, sentence in counted if number]
     lines += [f"{heading}: {_listed(names)}." for heading, names in named.items() if names]
-    gain = findings.overall.federated_minus_alone
-    open_question = gain and not gain.accuracy.sign and max(map(abs, gain.accuracy.ci95)) > NEGLIGIBLE
+    gains = [gain.accuracy for site in (findings.overall, *sites) if (gain := site.federated_minus_alone)]
+    open_question = any(not gain.sign and max(map(abs, gain.ci95)) > NEGLIGIBLE for gain in gains)
     if open_question and 1 < findings.protocol.splits < 15:
         lines.append("More splits, such as --repeats 5, usually narrow the ranges.")
     return lines

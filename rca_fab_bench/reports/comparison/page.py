@@ -86,8 +86,6 @@ def _privacy_chart(findings: Findings, curve: list[MethodScores]) -> Markup:
         Axis("ε (smaller is more private)", log=True),
         Axis("Right cause (%)", lambda value: f"{100 * value:.4g}"),
         series,
-        rules=[(f"each site alone, {wording.percent(alone.accuracy.mean)}", alone.accuracy.mean)]
-        if alone
-        else [],
+        rules=[(f"alone, {wording.percent(alone.accuracy.mean)}", alone.accuracy.mean)] if alone else [],
         note=f"All sites together. Method: {curve[0].name}.",
     )
