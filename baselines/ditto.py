@@ -13,10 +13,14 @@ def update(client: Client, weights: Tensor, epochs: int, lr: float, pull: float)
     return local_sgd(client, weights, epochs=epochs, lr=lr) - weights
 
 
+def own_model(client: Client) -> Tensor:
+    return client.state["own"]
+
+
 def ditto(
     fed: Federation, rounds: int = 12, epochs: int = 2, lr: float = 0.5, pull: float = 0.01
 ) -> Personalised:
     weights = initial_weights(fed)
     for _ in range(rounds):
         weights += fed.mean(update, weights, epochs=epochs, lr=lr, pull=pull)
-    return Personalised(weights, fed.local(lambda client: client.state["own"]))
+    return Personalised(weights, fed.local(own_model))

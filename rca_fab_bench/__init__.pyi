@@ -40,6 +40,11 @@ from .verbs.audit import Audit as Audit
 from .verbs.audit import audit as audit
 from .verbs.compare import Comparison as Comparison
 from .verbs.compare import compare as compare
+from .verbs.consortium import consortium_init as consortium_init
+from .verbs.consortium import consortium_join as consortium_join
+from .verbs.consortium import consortium_serve as consortium_serve
+from .verbs.consortium import consortium_train as consortium_train
+from .verbs.consortium import consortium_withdraw as consortium_withdraw
 from .verbs.leaderboard import leaderboard as leaderboard
 from .verbs.leaderboard import leaderboard_table as leaderboard_table
 from .verbs.plan_privacy import plan_privacy as plan_privacy

@@ -17,7 +17,7 @@ LAYERS = [
     ["runtimes"],
     ["results"],
     ["harness"],
-    ["reports", "loading_script"],
+    ["consortium", "reports", "loading_script"],
     ["verbs"],
     ["cli"],
 ]

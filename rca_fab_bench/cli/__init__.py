@@ -27,6 +27,7 @@ COMMANDS = {
     "compare": "compare training alone, federated and pooled on your own records",
     "train": "train a model to keep, on your own records or a config",
     "predict": "add a trained model's causes, confidences and reasons to a table",
+    "consortium": "train across real sites, whose records stay on their own machines",
 }
 
 

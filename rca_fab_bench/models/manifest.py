@@ -43,6 +43,7 @@ class About(msgspec.Struct, frozen=True, kw_only=True):
     sites: int | None = None
     privacy: Guarantee | None = None
     scores: list[Score] = []
+    consortium: bool = False  # trained across machines
 
 
 class BySite(msgspec.Struct, frozen=True):

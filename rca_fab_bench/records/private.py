@@ -26,7 +26,7 @@ def read_private_records(
     The label set is `labels`, in their order. A row with another label, or without a text or site, is refused.
     A site's name is its cell's `name_key`. Which sites there are, and their sizes, come from the records.
     """
-    names = _label_set(labels)
+    names = label_set(labels)
     wanted = own.wanted_columns(text, label, site, None, encoding, one_site=True)
     table = read_wanted(source, wanted)
     if not len(table):
@@ -57,7 +57,7 @@ def read_private_records(
     )
 
 
-def _label_set(labels: Sequence[str]) -> tuple[str, ...]:
+def label_set(labels: Sequence[str]) -> tuple[str, ...]:
     names = () if isinstance(labels, str) else tuple(map(as_text, labels))
     if not 2 <= len(names) <= own.MOST_TRAINED_LABELS:
         raise BenchError(f"Give a list of 2 to {own.MOST_TRAINED_LABELS} labels, as in --labels A,B,C.")

@@ -40,6 +40,7 @@ class Run:
     tap: Tap | None = None
     ledger: Ledger = field(default_factory=Ledger)
     secret: bool = False
+    runtime: Callable[["Run", Call], Any] | None = None  # carries out every call, in place of the usual ones
     models: list[Any] = field(default_factory=list)
     owners: list[int | None] = field(default_factory=list)  # each model's site, or None for a shared one
     # What lies at the sites: their states, the digests of what they have been sent, and their own models by call.

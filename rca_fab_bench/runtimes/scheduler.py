@@ -92,11 +92,12 @@ def _advance(run: Run, server: greenlet, reply: Any) -> Call | None:
             continue
         enforce_limit(run, request)
         run.functions[getattr(request.function, "__code__", None)] = request.function
-        if batched.takes(run, request):
+        if not run.runtime and batched.takes(run, request):
             return request
         large = request.parcel.size + sum(size for _, size in request.parcel.lasting) >= 4 * hardware.LARGE
         hardware.use_cores(large)
-        reply = (sparse_records if sparse_records.takes(run, request) else loop).serve(run, request)
+        serve = run.runtime or (sparse_records if sparse_records.takes(run, request) else loop).serve
+        reply = serve(run, request)
         seed_global_generators(run.key("server"))
     run.ledger.scored_at_clients = isinstance(request, LocalModels | Personalised)
     enforce_limit(run)

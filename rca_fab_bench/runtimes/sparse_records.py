@@ -57,17 +57,22 @@ def serve(run: Run, call: Call) -> Any:
     """Carry out a call, and return what the server gets."""
     with blaming(call.function):
         inbox = Inbox(run, call)
-        assert inbox.mean
         try:
-            for places in _blocks(inbox):
-                example, sums, clipped = _summed(inbox, places)
-                inbox.count(example, len(places))
-                inbox.mean.admit(int(inbox.units[places[0]]), example)
-                inbox.mean.add_sums(places, sums, clipped)
+            visit(inbox)
         except Exception:
             return loop.serve(run, call)
-        inbox.note_rows(example)
         return inbox.close()
+
+
+def visit(inbox: Inbox) -> None:
+    """Have all of the inbox's records answer its call. After an error, the inbox is of no use."""
+    assert inbox.mean
+    for places in _blocks(inbox):
+        example, sums, clipped = _summed(inbox, places)
+        inbox.count(example, len(places))
+        inbox.mean.admit(int(inbox.units[places[0]]), example)
+        inbox.mean.add_sums(places, sums, clipped)
+    inbox.note_rows(example)
 
 
 def _blocks(inbox: Inbox) -> Iterator[Places]:

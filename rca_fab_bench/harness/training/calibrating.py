@@ -57,17 +57,19 @@ def private_confidence(
     mechanism |= {"clip": CLIPS[protect], "nonnegative": True}
     mechanism |= {"unit": "record"} if protect == "record" else {"client_weights": [1] * fed.n_clients}
     mean = fed.private_mean(summary, *_broadcast(linear, familiarity), **mechanism)
-    # In units of the noise, so that the curve's prior counts for more where the release says less.
-    cells, (wrong, right), (strange, known) = np.split(
-        mean.double().cpu().numpy() / fed.noise_std(**mechanism), [-4, -2]
-    )
+    return noisy_confidence(mean.double().cpu().numpy() / fed.noise_std(**mechanism), fed.n_classes)
+
+
+def noisy_confidence(total: Floats, n_classes: int) -> tuple[Confidence, float | None]:
+    """From a sum of `summary` in units of its noise, so that the curve's prior counts for more where that says less."""
+    cells, (wrong, right), (strange, known) = np.split(total, [-4, -2])
     cells = cells.reshape(2, -1)
     counts, clear = np.zeros(calibration.SHAPE), cells.sum(0) > CLEAR * math.sqrt(2)
     if cells[:, clear].sum() > wrong + right > 0:  # The clear cells hold most of the records.
         counts[:, :, NEUTRAL] = (cells.clip(min=0) * clear).repeat(2, 1)
     else:  # Too little is known for a curve: one cautious confidence serves every text.
         counts[:, len(calibration.LEADS) // 2, NEUTRAL] = max(wrong, 0) + CLEAR, max(right - 1, 0)
-    curve = Calibration.fit(counts, fed.n_classes)
+    curve = Calibration.fit(counts, n_classes)
     usual = max(known - CLEAR, 0) / (max(known, 0) + max(strange, 0) + CLEAR)
     least = float(np.clip(usual / 2, calibration.NEVER_FAMILIAR, calibration.ALWAYS_FAMILIAR))
     accuracy = round(float(np.clip(right / (wrong + right), 0, 1)), 2) if wrong + right > 4 * CLEAR else None
@@ -86,9 +88,12 @@ def site_tally(holder: Holder, linear: arrays.Arrays, familiarity: arrays.Arrays
 
 
 def summary(holder: Holder, linear: arrays.Arrays, familiarity: arrays.Arrays) -> Tensor:
+    return summarised(site_tally(holder, linear, familiarity) / holder.y.numel())
+
+
+def summarised(shares: Tensor) -> Tensor:
     """A tally in few numbers, since each gets noise: the shares by lead, then wrong and right, strange and known."""
-    shares = site_tally(holder, linear, familiarity) / holder.y.numel()
-    known = shares.sum((0, 1)) @ torch.from_numpy(calibration.FAMILIARITIES).float()
+    known = shares.sum((0, 1)) @ torch.from_numpy(calibration.FAMILIARITIES).to(shares.dtype)
     by_lead = shares.sum(2).view(2, -1, 2).sum(2)
     return torch.cat([by_lead.flatten(), by_lead.sum(1) / 2, torch.stack([1 - known, known]) / 2])
 

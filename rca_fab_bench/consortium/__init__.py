@@ -1,0 +1,1 @@
+"""Training across machines. Only `link.py` and `post.py` import Flower."""
