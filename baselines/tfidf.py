@@ -8,7 +8,7 @@ from torch import Tensor
 from rca_fab_bench import BenchError, Client, Federation, Linear, Outer, Record, batched, uses
 
 MOST_WEIGHTS = 4_000_000  # Past this, the rarest terms go.
-PENALTY = 0.25
+PENALTY = 0.17
 EMBEDDING = 0.6
 MEMORY = 8  # steps, for L-BFGS
 
@@ -35,11 +35,11 @@ def weighted_terms(fed: Federation, embedding: float) -> Federation:
     kept = common[frequency[common] >= 2].sort().values
     by_class = shares.index_select(0, columns[kept]).to_dense() * records
     usual = (by_class.sum(0) + 1) / (by_class.sum() + fed.n_classes)
-    # Eight made-up records of the usual mix keep a rare term from looking sure.
-    mix = (by_class + 8 * usual) / (frequency[kept, None] + 8)
+    # Four made-up records of the usual mix keep a rare term from looking sure.
+    mix = (by_class + 4 * usual) / (frequency[kept, None] + 4)
     divergence = (mix * (mix / usual).log()).sum(1).clamp(min=1e-6)
     idf = ((1 + records) / (1 + frequency[kept])).log() + 1
-    return fed.reweighted(columns[kept], idf * divergence**0.3, power=0.5, embedding=embedding)
+    return fed.reweighted(columns[kept], idf * divergence**0.3, power=0.35, embedding=embedding)
 
 
 @batched
