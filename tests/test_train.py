@@ -12,16 +12,11 @@ import safetensors.numpy
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from reports import LABELS, reports
+from reports import reports
 
 import rca_fab_bench as rfb
 from rca_fab_bench import cli
-from rca_fab_bench.federation.roster import Roster
-from rca_fab_bench.harness.training import calibrating
-from rca_fab_bench.harness.training.running import finished
 from rca_fab_bench.models import calibration, folder
-from rca_fab_bench.models.familiarity import Familiarity, profile
-from rca_fab_bench.runtimes.run import Run
 from rca_fab_bench.tasks import registry
 from rca_fab_bench.tasks.task import Task
 from rca_fab_bench.verbs import train
@@ -95,24 +90,6 @@ def test_probabilities_keep_the_order_of_the_scores(scores, level):
 def test_the_calibration_error_of_a_case_worked_by_hand():
     confidence, right = np.array([0.9, 0.9, 0.5, 0.5]), np.array([True, True, False, False])
     assert calibration.calibration_error(confidence, right) == pytest.approx(0.3)
-
-
-@pytest.mark.parametrize("features", ["sparse:4096", "hashed:256"])
-def test_sums_over_a_federation_equal_those_of_the_pooled_records(features):
-    mapping, labels = rfb.featurizer(features), np.arange(60) % 3
-    roster = Roster.of(Task(tuple(LABELS), list(NEW.text), labels, (7, 53), {}), mapping)
-    linear = rfb.Linear(np.random.default_rng(0).normal(size=(3, mapping.width)).astype(np.float32))
-
-    def sums(fed):
-        familiarity = calibrating.familiarity_over(fed)
-        return familiarity, calibrating.tally_over(fed, linear, familiarity)
-
-    run = finished(Run(sums, {}, roster, 0))
-    [(familiarity, counts)] = run.models
-    pooled = Familiarity.of_profile(profile(roster.x, mapping.width - 1), mapping)
-    assert (familiarity.known == pooled.known).all()
-    assert (counts == calibration.tally(linear.scores(roster.x), pooled(roster.x), labels)).all()
-    assert run.ledger.server_saw == "sums"
 
 
 @pytest.mark.parametrize(

@@ -7,13 +7,12 @@ from rca_fab_bench.records.own import Indices, Records, numbered
 from rca_fab_bench.records.splits import Fold, Plan
 from rca_fab_bench.tasks.task import Task
 
-TEST = "test_id"
 PARTS = 20
 
 
 def task_records(task: Task) -> tuple[Records, Plan]:
     """The member sites' records, and the one split that `run` scores."""
-    test, trained = task.tests[TEST], len(task.texts)
+    test, trained = next(iter(task.tests.values())), len(task.texts)
     if not test.sites:
         raise BenchError(
             f"The test records of {task.config} belong to no site, so no site's gain can be scored."

@@ -13,10 +13,10 @@ from torch import Tensor
 
 from rca_fab_bench.federation.arrays import as_scipy
 from rca_fab_bench.federation.server import Federation
-from rca_fab_bench.federation.views import Client, Holder
+from rca_fab_bench.federation.views import Holder
 from rca_fab_bench.models import arrays, calibration
 from rca_fab_bench.models.calibration import Calibration, Floats
-from rca_fab_bench.models.familiarity import Familiarity, profile
+from rca_fab_bench.models.familiarity import Familiarity
 from rca_fab_bench.models.linear import Linear
 from rca_fab_bench.models.manifest import Confidence, Protect
 
@@ -26,18 +26,6 @@ CLEAR = 3  # standard deviations of noise
 NEUTRAL = int(
     np.abs(calibration.FAMILIARITIES - 0.75).argmin()
 )  # where familiarity adds nothing to the curve
-
-
-def familiarity_over(fed: Federation) -> Familiarity:
-    """What the federation's records make familiar, without privacy."""
-    sums = fed.mean(site_profile, client_weights=[1] * fed.n_clients) * fed.n_clients
-    return Familiarity.of_profile(sums.to_dense().cpu().numpy(), fed._facts.featurizer)
-
-
-def tally_over(fed: Federation, linear: Linear, familiarity: Familiarity) -> Floats:
-    """The tally of all the federation's records, without privacy."""
-    mean = fed.mean(site_tally, *_broadcast(linear, familiarity), client_weights=[1] * fed.n_clients)
-    return (mean * fed.n_clients).round().double().cpu().numpy()
 
 
 def fit_confidence(n_classes: int, members: Any, new_sites: Any = None, personal: Any = None) -> Confidence:
@@ -74,11 +62,6 @@ def noisy_confidence(total: Floats, n_classes: int) -> tuple[Confidence, float |
     least = float(np.clip(usual / 2, calibration.NEVER_FAMILIAR, calibration.ALWAYS_FAMILIAR))
     accuracy = round(float(np.clip(right / (wrong + right), 0, 1)), 2) if wrong + right > 4 * CLEAR else None
     return Confidence(curve, curve, least), accuracy
-
-
-def site_profile(client: Client) -> Tensor:
-    sums = torch.from_numpy(profile(_features(client), client.n_terms)).float()
-    return sums.to_sparse() if client.x.is_sparse else sums
 
 
 def site_tally(holder: Holder, linear: arrays.Arrays, familiarity: arrays.Arrays) -> Tensor:
