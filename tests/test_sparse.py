@@ -174,3 +174,46 @@ def test_the_widest_features_give_the_weights_of_their_filled_columns_alone():
     found = model(method, wide)
     torch.testing.assert_close(found[:, columns], model(method, narrow))
     assert found.count_nonzero() == found[:, columns].count_nonzero()
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(("batch_size", "proximal"), [(1, 0.0), (4, 0.0), (4, 0.3), (100, 0.3)])
+def test_skipping_zeros_gives_the_weights_of_a_plain_torch_loop(layout, batch_size, proximal):
+    dense = roster(SIZES, features=600)
+    dense.x[dense.x < 1.8] = dense.x[7] = 0
+    start, correction = torch.randn(2, 3, 600, generator=torch.Generator().manual_seed(0)) / 10
+
+    def skipping(client):
+        rule = {
+            "batch_size": batch_size,
+            "proximal": proximal,
+            "correction": correction if proximal else None,
+        }
+        trained = rfb.local_sgd(client, start, epochs=3, lr=0.1, **rule)
+        assert "x" not in vars(client)
+        return trained
+
+    def by_hand(client):
+        weights = start.clone().requires_grad_()
+        for x, y in client.batches(batch_size, 3):
+            loss = torch.nn.functional.cross_entropy(x @ weights.T, y)
+            if proximal:
+                loss = loss + (proximal / 2 * (weights - start).square() + correction * weights).sum()
+            weights.data -= 0.1 * torch.autograd.grad(loss, weights)[0]
+        return weights.detach()
+
+    found = model(lambda fed: fed.gather(skipping), dataclasses.replace(dense, x=layout(dense.x)))
+    torch.testing.assert_close(found, model(lambda fed: fed.gather(by_hand), dense))
+
+
+def test_local_sgd_sees_a_change_to_the_features_and_the_next_call_does_not():
+    def without_features(client):
+        client.x.mul_(0)
+        return rfb.local_sgd(client, torch.zeros(3, 1024), epochs=1)
+
+    def method(fed):
+        return fed.mean(without_features), fed.mean(lambda client: client.x[:, -1].mean())
+
+    weights, intercept = model(method, with_features("hashed:1024"))
+    assert not weights.any()
+    assert intercept.item() == pytest.approx(1)

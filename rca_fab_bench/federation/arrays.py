@@ -36,9 +36,12 @@ def as_tensor(array: Any) -> Tensor:
     if isinstance(array, np.ndarray):
         return torch.from_numpy(np.require(array, requirements=["C", "W"]))
     if sparse.issparse(array):
-        cells = array.tocoo()
-        places = torch.from_numpy(np.stack(cells.coords, dtype=np.int64))
-        in_order = array.format == "csr" and bool(array.has_canonical_format)
+        in_order = array.format == "csr" and array.ndim == 2 and bool(array.has_canonical_format)
+        if in_order:  # For a few rows, SciPy's conversion takes far longer than this.
+            cells, coords = array, (np.arange(array.shape[0]).repeat(np.diff(array.indptr)), array.indices)
+        else:
+            coords = (cells := array.tocoo()).coords
+        places = torch.from_numpy(np.stack(coords, dtype=np.int64))
         return torch.sparse_coo_tensor(
             places, cells.data, cells.shape, check_invariants=False, is_coalesced=in_order
         ).coalesce()

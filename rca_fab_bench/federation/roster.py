@@ -7,12 +7,16 @@ from typing import Any, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy import sparse
 from torch import Tensor
 
 from rca_fab_bench.features.registry import Featurizer
 from rca_fab_bench.features.reweighting import Reweighting, row_norms
 from rca_fab_bench.federation.arrays import as_tensor
 from rca_fab_bench.tasks.task import Task
+
+# Skipping the zeros of dense features pays from this width, if at most this share of them is filled.
+SPARSE_WIDTH, SPARSE_SHARE = 512, 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +67,8 @@ class Roster:
         return slice(*self.starts[site : site + 2].tolist())
 
     def rows_of(self, sites: range | tuple[int, ...]) -> NDArray[np.int64]:
+        if sites == range(len(self.facts.sizes)):
+            return np.arange(len(self.y))
         starts = self.starts.tolist()
         return np.concatenate([np.arange(starts[site], starts[site + 1]) for site in sites])
 
@@ -71,6 +77,23 @@ class Roster:
         """What pooling costs each client: the UTF-8 size of its texts (the paper's section 2.5)."""
         sites = range(len(self.facts.sizes))
         return [len("".join(self.texts[self.rows(site)]).encode(errors="replace")) for site in sites]
+
+    @cached_property
+    def nonzeros(self) -> Any:
+        """`x` as a CSR array, or None unless it is mostly zeros."""
+        x = self.x
+        if x.dtype != np.float32:
+            return None
+        if sparse.issparse(x):
+            return x
+        if x.shape[1] < SPARSE_WIDTH or x[:: 1 + len(x) // 100].astype(bool).mean() > SPARSE_SHARE:
+            return None
+        cells = np.flatnonzero(x != 0)  # far quicker than SciPy's own conversion
+        ends = cells.searchsorted(np.arange(len(x) + 1) * x.shape[1])
+        index = np.int32 if len(cells) < 2**31 else np.int64
+        return sparse.csr_array(
+            (x.take(cells), (cells % x.shape[1]).astype(index), ends.astype(index)), x.shape
+        )
 
     @cached_property
     def norms(self) -> NDArray[np.float64]:

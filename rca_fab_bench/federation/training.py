@@ -13,6 +13,7 @@ from rca_fab_bench.federation.arrays import row_picker
 from rca_fab_bench.federation.hardware import at_full_speed
 from rca_fab_bench.federation.models import logits
 from rca_fab_bench.federation.parcels import pack
+from rca_fab_bench.federation.sparse_sgd import SparseClient
 from rca_fab_bench.federation.views import Client, Party
 
 Model = TypeVar("Model", Tensor, nn.Module)
@@ -43,6 +44,9 @@ def local_sgd(
     """
     epochs = whole_number("epochs", epochs, 1, 10**6)
     batch_size = whole_number("batch_size", batch_size, 1, 10**18)
+    if x is None and isinstance(client, SparseClient) and client.can_skip_zeros(model):
+        pull = steady_pull(model, proximal, correction)  # type: ignore[arg-type]
+        return client.softmax_sgd(model, client.shuffles(epochs), batch_size, lr, proximal, pull)  # type: ignore[arg-type,return-value]
     x = client.x if x is None else x
     for column in x.values() if isinstance(x, Mapping) else x if isinstance(x, tuple | list) else [x]:
         if len(column) != client.n_records:

@@ -9,6 +9,7 @@ from rca_fab_bench import randomness
 from rca_fab_bench.federation.parcels import Parcel, pack
 from rca_fab_bench.federation.roster import Roster
 from rca_fab_bench.federation.server import Call
+from rca_fab_bench.federation.sparse_sgd import SparseClient
 from rca_fab_bench.federation.views import Client, Holder, Record, Usage
 from rca_fab_bench.runtimes.run import Run, seed_global_generators
 
@@ -18,14 +19,18 @@ def answer(
 ) -> Any:
     """What the call's function returns for a client or a record, which holds the roster's `rows`."""
     facts, keys = roster.facts, randomness.bits_at(run.key("client"), unit)
-    x, y = facts.tensor(roster.x[rows].copy()), torch.tensor(roster.y[rows], device=facts.device)
+    y, texts = torch.tensor(roster.y[rows], device=facts.device), roster.texts[rows]
+    index = torch.tensor(unit) if getattr(call.function, "batched", False) else unit  # as in a batch
     view: Holder
     if call.per_record:
+        x = facts.tensor(roster.x[rows].copy())
         row = x[0].coalesce() if x.is_sparse else x[0]
-        view = Record(facts, keys, 0, unit, row, y[0], roster.texts[rows], None, usage)
+        view = Record(facts, keys, 0, unit, row, y[0], texts, None, usage)
+    elif roster.nonzeros is None:
+        view = Client(facts, keys, 0, index, facts.tensor(roster.x[rows].copy()), y, texts, state, usage)
     else:
-        index = torch.tensor(unit) if getattr(call.function, "batched", False) else unit  # as in a batch
-        view = Client(facts, keys, 0, index, x, y, roster.texts[rows], state, usage)
+        dense = roster.nonzeros is not roster.x
+        view = SparseClient(roster.nonzeros, rows, dense, facts, keys, 0, index, None, y, texts, state, usage)
     seed_global_generators(int(keys[0]))
     return invoke(call, view)
 
