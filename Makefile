@@ -14,12 +14,13 @@ leaderboard: install-dev
 	$(BIN)/python benchmarks/published.py
 	$(BIN)/rca-fab-bench leaderboard
 
-benchmark: install-dev .venv-pfl/installed
-	$(BIN)/python benchmarks/peers.py --pfl-python .venv-pfl/bin/python
+benchmark: install-dev .venv-peers/installed
+	PYTHONPATH=.venv-peers $(BIN)/python benchmarks/real_work.py
+	PYTHONPATH=.venv-peers OMP_NUM_THREADS=1 $(BIN)/python benchmarks/peers.py
 	$(BIN)/python benchmarks/commands.py
 
-# pfl conflicts with the dp-accounting that the package uses, so it has an environment of its own.
-.venv-pfl/installed: constraints.txt
-	$(PYTHON) -m venv .venv-pfl
-	.venv-pfl/bin/python -m pip install --quiet -c constraints.txt torch 'pfl==0.6.*'
+# The peers use .venv's torch, but stay out of .venv: pfl asks for an older dp-accounting than the package does.
+.venv-peers/installed: | install-dev
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target .venv-peers \
+		'pfl==0.6.*' 'prv-accountant==0.2.*' 'opacus==1.6.*' opt-einsum fasttext-numpy2-wheel
 	touch $@

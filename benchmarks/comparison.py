@@ -1,15 +1,9 @@
-"""Time the default `compare`, in CPU seconds of a fresh process on one thread: `python benchmarks/comparison.py ROW`.
+"""The whole default `compare`, each time in a fresh process."""
 
-`sample` stands beside importing torch. `rail` stands beside the scikit-learn reference, pooled and at each site
-alone, on the same split.
-"""
-
-import argparse
-import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
+
+from timing import in_turns, python, show
 
 SAMPLE = Path(__file__).parents[1] / "examples" / "own_records" / "reports.csv"
 REFERENCE = """
@@ -32,23 +26,22 @@ owners, sites = np.repeat(task.site_names, task.sizes), np.array(test.sites)
 alone = sum(right(owners == name, sites == name) for name in task.site_names)
 print(f"The reference: {right(slice(None), slice(None)):.1%} pooled, {alone:.1%} alone")
 """
-ROWS = {"sample": ([str(SAMPLE)], "import torch", 2), "rail": (["--config", "rail"], REFERENCE, 1)}
 
 
-def cpu_seconds(*arguments: str) -> float:
-    before, one_thread = os.times(), os.environ | {"OMP_NUM_THREADS": "1"}
-    done = subprocess.run([sys.executable, *arguments], env=one_thread, check=True, capture_output=True)
-    print(*done.stdout.decode().splitlines()[:1], end="\n" if done.stdout else "")
-    after = os.times()
-    return after.children_user + after.children_system - before.children_user - before.children_system
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("row", choices=ROWS)
-    arguments, other, runs = ROWS[parser.parse_args().row]
+def beside(records: list[str], name: str, program: str, turns: int) -> None:
     with tempfile.TemporaryDirectory() as out:
-        commands = ["-m", "rca_fab_bench", "compare", *arguments, "--out", out], ["-c", other]
-        times = [[cpu_seconds(*command) for command in commands] for _ in range(runs)]
-    ours, theirs = map(min, zip(*times, strict=True))
-    print(f"compare {ours:.1f} s, beside {theirs:.1f} s: {ours / theirs:.2f} times as long")
+        sides = {
+            "compare": lambda: python("-m", "rca_fab_bench", "compare", *records, "--out", out),
+            name: lambda: python("-c", program),
+        }
+        seconds, printed = in_turns(sides, turns)
+    show(f"Comparing on {Path(records[-1]).name}", seconds)
+    print(printed[name], end="")
+
+
+def sample() -> None:
+    beside([str(SAMPLE)], "import torch", "import torch", 3)
+
+
+def rail() -> None:
+    beside(["--config", "rail"], "scikit-learn, only pooled and alone", REFERENCE, 1)

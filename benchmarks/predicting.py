@@ -1,21 +1,15 @@
-"""`predict` beside a fitted scikit-learn pipeline on 100,000 of rail's reports, in processor time on one thread.
-
-Run it with OMP_NUM_THREADS=1.
-"""
+"""`predict` beside a fitted scikit-learn pipeline on 100,000 of rail's reports."""
 
 import itertools
-import os
 import pickle
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import pandas as pd
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
+from timing import in_turns, python, show
 
 import rca_fab_bench as rfb
 
@@ -28,21 +22,7 @@ table.assign(prediction=pipeline.classes_[chances.argmax(1)], confidence=chances
 """
 
 
-def least_seconds(work):
-    """The best of three, with the time of child processes."""
-
-    def clock():
-        return time.process_time() + sum(os.times()[2:4])
-
-    times = []
-    for _ in range(3):
-        start = clock()
-        work()
-        times.append(clock() - start)
-    return min(times)
-
-
-def main():
+def predict() -> None:
     train, test = (rfb.load_split("rail", split) for split in ("train", "test_id"))
     texts = list(itertools.islice(itertools.cycle(test.text), REPORTS))
     model = rfb.train(config="rail")
@@ -52,19 +32,14 @@ def main():
         model.save(Path(folder, "model"))
         Path(folder, "pipeline.pickle").write_bytes(pickle.dumps(pipeline))
         pd.DataFrame({"text": texts}).to_csv(Path(folder, "new.csv"))
-
-        def python(*arguments):
-            subprocess.run([sys.executable, *arguments], cwd=folder, check=True, capture_output=True)
-
-        command = "-m rca_fab_bench predict model new.csv --out out.csv --no-explain"
-        rows = {
-            "texts in memory": (lambda: model.predict_proba(texts), lambda: pipeline.predict_proba(texts)),
-            "CSV to CSV, from the shell": (lambda: python(*command.split()), lambda: python("-c", PEER)),
+        command = ["-m", "rca_fab_bench", "predict", "model", "new.csv", "--out", "out.csv", "--no-explain"]
+        sides = {
+            "predict": lambda: python(*command, cwd=folder),
+            "scikit-learn": lambda: python("-c", PEER, cwd=folder),
         }
-        for name, both in rows.items():
-            ours, theirs = map(least_seconds, both)
-            print(f"{name}: {ours:.2f} s, scikit-learn {theirs:.2f} s ({theirs / ours:.1f}×)", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+        show("Predicting from CSV to CSV, from the shell", in_turns(sides, 2)[0])
+    sides = {
+        "predict": lambda: model.predict_proba(texts),
+        "scikit-learn": lambda: pipeline.predict_proba(texts),
+    }
+    show("Predicting texts in memory", in_turns(sides, 2)[0])

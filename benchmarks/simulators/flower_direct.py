@@ -3,11 +3,13 @@
 import logging
 
 import numpy as np
-import torch_loop
 from flwr.client import NumPyClient
 from flwr.common import FitIns, ndarrays_to_parameters, parameters_to_ndarrays
 from flwr.server.strategy import DifferentialPrivacyServerSideFixedClipping, FedAvg
-from job import Job, serve
+from simulators import torch_loop
+from simulators.job import Job
+
+logging.getLogger("flwr").setLevel(logging.ERROR)
 
 
 class Fab(NumPyClient):
@@ -16,7 +18,7 @@ class Fab(NumPyClient):
 
     def fit(self, parameters, config):
         weights = torch_loop.train(self.model, parameters, self.job, config["round"], self.index)
-        return weights, self.job.x.shape[1], {}
+        return weights, len(self.job.y[self.index]), {}
 
 
 def simulate(job: Job) -> list[np.ndarray]:
@@ -34,8 +36,3 @@ def simulate(job: Job) -> list[np.ndarray]:
         results = [(None, client.fit(FitIns(parameters, {"round": t}))) for client in clients]
         parameters, _ = strategy.aggregate_fit(t + 1, results, [])
     return parameters_to_ndarrays(parameters)
-
-
-if __name__ == "__main__":
-    logging.getLogger("flwr").setLevel(logging.ERROR)
-    serve(simulate)

@@ -1,14 +1,14 @@
 """FedAvg on the softmax model as a plain NumPy loop."""
 
 import numpy as np
-from job import BATCH_SIZE, Job, serve
+from simulators.job import BATCH_SIZE, Job
 
 
 def simulate(job: Job) -> list[np.ndarray]:
     [weights] = job.weights
     for t, (orders, lr) in enumerate(zip(job.orders, job.lrs, strict=True)):
         total = np.zeros_like(weights)
-        for x, y, epochs in zip(job.x, job.y, orders, strict=True):
+        for x, y, epochs, share in zip(job.x, job.y, orders, job.shares, strict=True):
             local = weights.copy()
             for order in epochs:
                 for start in range(0, len(order), BATCH_SIZE):
@@ -20,12 +20,8 @@ def simulate(job: Job) -> list[np.ndarray]:
                     errors[np.arange(len(rows)), y[rows]] -= 1
                     local -= lr / len(rows) * (errors.T @ batch)
             update = local - weights
-            total += update if job.noise is None else update / max(1, np.linalg.norm(update))
+            total += share * (update if job.noise is None else update / max(1, np.linalg.norm(update)))
         if job.noise is not None:
-            total += 2 * job.noise_multiplier * job.noise[t]
-        weights = weights + total / len(job.x)
+            total += 2 * job.noise_multiplier / len(job.x) * job.noise[t]
+        weights = weights + total
     return [weights]
-
-
-if __name__ == "__main__":
-    serve(simulate)

@@ -4,9 +4,8 @@ import itertools
 
 import numpy as np
 import torch
-import torch_loop
-from job import BATCH_SIZE, Job, serve
 from pfl.aggregate.simulate import SimulatedBackend
+from pfl.aggregate.weighting import WeightByDatapoints
 from pfl.algorithm import FederatedAveraging, NNAlgorithmParams
 from pfl.data import FederatedDataset
 from pfl.data.dataset import Dataset
@@ -14,6 +13,8 @@ from pfl.hyperparam import NNEvalHyperParams, NNTrainHyperParams
 from pfl.metrics import Metrics
 from pfl.model.pytorch import PyTorchModel
 from pfl.privacy import CentrallyAppliedPrivacyMechanism, GaussianMechanism
+from simulators import torch_loop
+from simulators.job import BATCH_SIZE, Job
 
 
 class Visit(Dataset):
@@ -33,21 +34,26 @@ class Unevaluated(PyTorchModel):
 
 
 def simulate(job: Job) -> list[np.ndarray]:
-    rounds, clients, epochs, records = job.orders.shape
+    rounds, clients, epochs, records = (
+        len(job.orders),
+        len(job.x),
+        len(job.orders[0][0]),
+        max(map(len, job.y)),
+    )
     network = torch_loop.network(job.weights)
     network.loss = lambda x, y: torch.nn.functional.cross_entropy(network(x), y)
     network.metrics = lambda x, y: {}
     visits = itertools.product(range(rounds), range(clients))
     data = FederatedDataset(lambda visit: Visit(job, *visit), lambda: next(visits))
-    private = []
+    postprocessors = [WeightByDatapoints()]
     if job.noise_multiplier is not None:
         # pfl measures noise against the clip, and the paper against twice the clip.
-        private = [CentrallyAppliedPrivacyMechanism(GaussianMechanism(1.0, 2 * job.noise_multiplier))]
+        postprocessors = [CentrallyAppliedPrivacyMechanism(GaussianMechanism(1.0, 2 * job.noise_multiplier))]
     FederatedAveraging().run(
         NNAlgorithmParams(
             rounds, evaluation_frequency=rounds, train_cohort_size=clients, val_cohort_size=None
         ),
-        SimulatedBackend(data, None, postprocessors=private),
+        SimulatedBackend(data, None, postprocessors=postprocessors),
         Unevaluated(network, torch.optim.SGD, torch.optim.SGD(network.parameters(), lr=1.0)),
         NNTrainHyperParams(
             local_num_epochs=None,
@@ -59,7 +65,3 @@ def simulate(job: Job) -> list[np.ndarray]:
         send_metrics_to_platform=False,
     )
     return torch_loop.unload(network)
-
-
-if __name__ == "__main__":
-    serve(simulate)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from job import BATCH_SIZE, Job, serve
+from simulators.job import BATCH_SIZE, Job
 from torch import nn
 
 
@@ -28,7 +28,7 @@ def unload(model: nn.Module) -> list[np.ndarray]:
 
 def batches(job: Job, t: int, client: int):
     x, y = torch.from_numpy(job.x[client]), torch.from_numpy(job.y[client])
-    for order in torch.from_numpy(job.orders[t, client]):
+    for order in torch.from_numpy(job.orders[t][client]):
         yield from zip(x[order].split(BATCH_SIZE), y[order].split(BATCH_SIZE), strict=True)
 
 
@@ -50,9 +50,8 @@ def simulate(job: Job) -> list[np.ndarray]:
         if job.noise is not None:
             clipped = updates[0] / np.maximum(1, np.linalg.norm(updates[0], axis=(1, 2), keepdims=True))
             updates = [clipped + 2 * job.noise_multiplier / clients * job.noise[t]]
-        weights = [start + update.mean(0) for start, update in zip(weights, updates, strict=True)]
+        weights = [
+            start + np.tensordot(job.shares, update, 1)
+            for start, update in zip(weights, updates, strict=True)
+        ]
     return weights
-
-
-if __name__ == "__main__":
-    serve(simulate)
