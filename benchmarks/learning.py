@@ -18,6 +18,7 @@ from sklearn.pipeline import make_pipeline
 from timing import in_turns, python, show
 
 import rca_fab_bench as rfb
+from rca_fab_bench.harness.trials import accuracies, prepare, train
 from rca_fab_bench.tasks.task import Task
 
 # In a process of its own: on one thread, a second training in the same process can fail with "Encountered NaN".
@@ -29,8 +30,12 @@ print(model.test("held")[1])
 
 
 def ours(method: str, task: Task) -> float:
-    # A new task object, because the harness keeps the features of one that it has seen.
-    return rfb.run(method, dataclasses.replace(task), seeds=1, validation=True).accuracy.mean
+    """One training, where `rfb.run` would train a private method again on random labels."""
+    fresh = dataclasses.replace(
+        task, tests=task.validation
+    )  # The harness keeps the features of a known task.
+    [[trial]] = train([prepare(method, fresh, seeds=1)])
+    return accuracies(fresh, trial.predictions)["validation"]
 
 
 def reference(task: Task) -> float:

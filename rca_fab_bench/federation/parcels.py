@@ -115,7 +115,7 @@ class _Packer:
         kind, form = type(value), self.parcel.form
         if kind in _ATOMS:
             self._atom(value, zone)
-        elif zone and (seen := self.seen_code.get(id(value)) or self.seen_data.get(id(value))):
+        elif zone and (seen := self.seen_code.get(address := id(value)) or self.seen_data.get(address)):
             form.append(("seen", seen[0]))
         elif kind in _SEQUENCES:
             self._emit(("sequence", kind, len(value)), value, zone if kind in (list, set) else _PLAIN)

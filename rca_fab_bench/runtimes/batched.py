@@ -7,7 +7,7 @@ plain loop, so batching changes no result and no error.
 
 import functools
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -124,10 +124,8 @@ def _broadcast_elements(inbox: Inbox) -> int:
 def _groups_at_once(inbox: Inbox, variants: int) -> int:
     if inbox.call.sampled:
         return 1  # Each group draws a sample of its own.
-    sizes, counts = np.unique(_sizes(inbox), return_counts=True)
-    largest = max(
-        count * _unit_elements(inbox, size, variants) for size, count in zip(sizes, counts, strict=True)
-    )
+    counts = {1: len(inbox.units)} if inbox.call.per_record else Counter(_sizes(inbox).tolist())
+    largest = max(count * _unit_elements(inbox, size, variants) for size, count in counts.items())
     return max(1, BLOCK_ELEMENTS // int(largest))
 
 
@@ -180,12 +178,11 @@ class _Batch:
         """Serve a block, or change nothing and return False."""
         units = self.first.units[places]
         # In the order of the grid: by group, then unit, then variant.
-        states = [
-            state
+        states: list[Any] = [
+            inbox.state(unit)
             for start in range(0, len(self.inboxes), self.variants)
-            for unit in ([] if self.call.per_record else units.tolist())
+            for unit in ([] if self.call.per_record or self.call.sampled else units.tolist())
             for inbox in self.inboxes[start : start + self.variants]
-            if (state := inbox.state(unit)) is not None
         ]
         try:
             message, usage, new_state = self._vmapped(units, size, states)
@@ -203,7 +200,7 @@ class _Batch:
         return True
 
     def _deliver(self, message: Parcel, usage: Usage, places: Places, sums: list[Any]) -> None:
-        forms = [self._with_own_classes(message, inbox.run).form for inbox in self.inboxes]
+        forms = [self._form_for(inbox.run, message) for inbox in self.inboxes]
 
         def single(run: int, position: int) -> Parcel:
             cell = run // self.variants, position, run % self.variants
@@ -224,7 +221,9 @@ class _Batch:
             inbox.usage.shuffles = max(inbox.usage.shuffles, usage.shuffles)
             if inbox.mean:
                 inbox.count(example, len(units))
-                inbox.mean.admit(units[0], replace(example, form=forms[run]))
+                inbox.mean.admit(
+                    units[0], example if forms[run] is example.form else replace(example, form=forms[run])
+                )
                 inbox.mean.add_sums(places, *sums[run])
                 continue
             for position, place in enumerate(places.tolist()):
@@ -233,11 +232,12 @@ class _Batch:
                 else:
                     [inbox.outputs[place]] = single(run, position).unpack()
 
-    def _with_own_classes(self, message: Parcel, run: Run) -> Parcel:
+    def _form_for(self, run: Run, message: Parcel) -> list[tuple[Any, ...]]:
         """The message names the first run's classes, and each server must get back its own."""
-        if not (own := dict(zip(map(id, self.first.run.code.classes), run.code.classes, strict=False))):
-            return message
-        return replace(message, form=[(*t[:-1], own.get(id(t[-1]), t[-1])) for t in message.form])
+        if not run.code.classes:
+            return message.form
+        own = dict(zip(map(id, self.first.run.code.classes), run.code.classes, strict=False))
+        return [(*t[:-1], own.get(id(t[-1]), t[-1])) for t in message.form]
 
     def _summed(self, sent: list[Part], places: Places) -> list[tuple[Sequence[Tensor], Any]]:
         """For each run, its units' weighted sums and which units were clipped."""

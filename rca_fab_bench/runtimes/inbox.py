@@ -26,6 +26,7 @@ class Inbox:
 
     def __init__(self, run: Run, call: Call) -> None:
         self.run, self.call, self.usage = run, call, Usage()
+        self._stateless = call.per_record or call.sampled
         self.roster = run.roster_for(call)
         self.units = np.zeros(1, np.int64) if call.kind == "pooled" else np.fromiter(call.sites, np.int64)
         self.holds_records = call.kind == "pooled"
@@ -41,7 +42,7 @@ class Inbox:
 
     def state(self, unit: int) -> dict[str, Any] | None:
         """None where the release allows no state."""
-        if self.call.per_record or self.call.sampled:
+        if self._stateless:
             return None
         return self.run.states.setdefault(POOL if self.call.kind == "pooled" else unit, {})
 
