@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 from rca_fab_bench import randomness
 from rca_fab_bench.federation import arrays
@@ -37,7 +38,13 @@ class _Record(Record):
     features: Tensor
 
     def dot(self, weights: Tensor) -> Tensor:
-        return torch.from_numpy(self.matrix @ weights.numpy().T)[self._row]
+        x, table = self.matrix, weights.numpy().T
+        if table.shape[:-1] != x.shape[1:] or not table.dtype == x.dtype == np.float32:
+            return torch.from_numpy(x @ table)[self._row]
+        # The same product, which for a few classes or more is several times as quick as SciPy's.
+        columns, starts, values = map(torch.from_numpy, (x.indices, x.indptr[:-1], x.data))
+        lines = torch.from_numpy(np.ascontiguousarray(table))
+        return embedding_bag(columns, lines, starts, mode="sum", per_sample_weights=values)[self._row]
 
     def outer(self, left: Tensor) -> Outer:
         return Outer(left, self.features)
