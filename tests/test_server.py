@@ -129,3 +129,20 @@ def test_a_servers_notes_come_back_but_no_seed_sees_anothers():
 
     rfb.run(method, seeds=3)
     assert notes == [0, 0, 0]
+
+
+def test_each_call_sends_what_its_function_reaches_at_that_moment():
+    namespace = {"__name__": "a_method"}
+    exec("def ask(client): return str(abs) + str(value)", namespace)
+    changes = [{"value": 1}, {}, {"value": 1.0}, {"abs": 0}, {"value": "text"}, {"value": []}]
+
+    def method(fed):
+        answers = []
+        for change in changes:
+            namespace.update(change)
+            answers.append((fed.gather(namespace["ask"])[0], namespace["ask"](None)))
+        namespace["value"].append(1)
+        return [*answers, (fed.gather(namespace["ask"])[0], "0[1]")]
+
+    sent, expected = zip(*toy.model(method), strict=True)
+    assert sent == expected

@@ -45,6 +45,8 @@ class OwnCode:
         self.home = home
         self.classes: list[type] = []
         self.named: list[Any] | None = None
+        # By its code: a client function's `parts_of` when it was last sent, and its form in that parcel.
+        self.callees: dict[CodeType, tuple[list[Any], list[tuple[Any, ...]]]] = {}
 
     def includes(self, module: str) -> bool:
         return not is_library(module) or bool(self.home and module.partition(".")[0] == self.home)
@@ -150,6 +152,15 @@ def needs(code: CodeType) -> tuple[list[str], list[tuple[str, int, Any]]]:
         for level, fromlist, step in zip(steps, steps[1:], steps[2:], strict=False)
         if step.opname == "IMPORT_NAME"
     ]
+
+
+def parts_of(function: FunctionType) -> list[Any] | None:
+    """The names and values in its recipe, or None if it has a closure, defaults or imports too."""
+    (names, imports), namespace, attributes = needs(function.__code__), function.__globals__, vars(function)
+    if imports or function.__closure__ or function.__defaults__ or function.__kwdefaults__:
+        return None
+    defined = [name for name in ("__name__", *names) if name in namespace]
+    return [function.__code__, *defined, *map(namespace.get, defined), *attributes, *attributes.values()]
 
 
 def _function_recipe(function: FunctionType, module: ModuleType, reached: Variables) -> Recipe:

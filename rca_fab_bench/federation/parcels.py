@@ -8,6 +8,7 @@ import enum
 import functools
 import hashlib
 import itertools
+import operator
 import sys
 import weakref
 from collections import OrderedDict
@@ -24,7 +25,7 @@ from torch import Tensor, nn
 from rca_fab_bench.errors import MethodError
 from rca_fab_bench.features.registry import Featurizer
 from rca_fab_bench.federation import arrays
-from rca_fab_bench.federation.own_code import OwnCode, Recipe, Variables, is_library
+from rca_fab_bench.federation.own_code import OwnCode, Recipe, Variables, is_library, parts_of
 from rca_fab_bench.federation.roster import Facts
 from rca_fab_bench.privacy.clipping import Outer
 
@@ -78,7 +79,10 @@ def pack(value: Any, variables: Iterable[Any] = (), code: OwnCode | None = None,
         packer.parcel.size += _size(packer.atoms)
         packer.seen_data = {}
         for variable in variables:
-            packer.variable(variable, _CODE)
+            if packer.calling and type(variable) is FunctionType:
+                packer.callee(variable)
+            else:
+                packer.variable(variable, _CODE)
     except RecursionError:
         raise MethodError("a value is nested too deeply, or in itself, to be copied") from None
     return packer.parcel
@@ -95,7 +99,8 @@ def fingerprint(value: Any, code: OwnCode | None = None) -> str:
 class _Packer:
     """`averaged` makes numbers arrays, for a mean. `lenient` shares what cannot be copied, such as an open file.
 
-    `sending` is for the server's calls, and `replying` for the sites' messages.
+    `sending` is for the server's calls, and `replying` for the sites' messages. With `calling`, the variables are
+    one function and then settings.
     """
 
     code: OwnCode
@@ -103,6 +108,7 @@ class _Packer:
     lenient: bool = False
     sort_keys: bool = False
     sending: bool = False
+    calling: bool = False
     replying: bool = False
     parcel: Parcel = field(default_factory=Parcel)
     atoms: list[Any] = field(default_factory=list)
@@ -148,6 +154,19 @@ class _Packer:
         if self.atoms and (size := _size(self.atoms)) > SETTING_BYTES:
             self.parcel.lasting.append((hash(tuple(self.atoms)), size))
         self.atoms = outer
+
+    def callee(self, function: FunctionType) -> None:
+        """Most reach nothing that can change in place. While they reach the same things, the last form will do."""
+        form, start = self.parcel.form, len(self.parcel.form)
+        if self.seen_code or (parts := parts_of(function)) is None:
+            return self.variable(function, _CODE)
+        known, tokens = self.code.callees.get(function.__code__, ([], []))
+        if len(known) == len(parts) and all(map(operator.is_, known, parts)):
+            return form.extend(tokens)
+        self.variable(function, _CODE)
+        fixed = all(type(each) in _ATOMS or self.code.is_shared(each) for each in parts[1:])
+        if fixed and not self.parcel.lasting and not self.code.is_shared(function):
+            self.code.callees[function.__code__] = parts, form[start:]
 
     def _emit(self, token: tuple[Any, ...], value: Any, zone: int) -> None:
         if zone:

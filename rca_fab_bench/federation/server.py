@@ -316,9 +316,8 @@ class Federation(Party):
         broadcast = args, {name: value for name, value in kwargs.items() if name not in settings}
         # Pooled records are at the server, which runs its own code on them.
         pooled = kind == "pooled"
-        parcel = pack(
-            broadcast, (function, *settings.values()), self._link.code, sending=True, lenient=pooled
-        )
+        variables = function, *settings.values()
+        parcel = pack(broadcast, variables, self._link.code, sending=True, calling=True, lenient=pooled)
         call = Call(kind, function, parcel, tuple(settings), *who)
         call.reweighting, call.features_sent = self._facts.reweighting, self._features_sent
         return self._link.ask(call)

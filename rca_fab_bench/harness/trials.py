@@ -235,6 +235,9 @@ def _observe(experiment: Experiment, snapshot: Snapshot, trial: Trial, run: Run,
 
 def _predict(data: Featurized, owned: dict[int | None, Any]) -> tuple[Predictions, dict[int | None, Any]]:
     """The predictions by test set, and by owner. Each model is given only the records that it answers for."""
+    if list(owned) == [None] and data.texts:
+        answer = models.predict(owned[None], data.texts, data.x, data.roster.facts)
+        return {name: answer[None, rows] for name, rows in data.places.items()}, {None: answer}
     unclaimed = ~np.isin(data.sites, [site for site in owned if site is not None])
     stand_ins = {owner: row for row, owner in enumerate([None] if None in owned else owned)}
     predicted = np.zeros((len(stand_ins) if unclaimed.any() else 1, len(data.texts)), np.int64)
