@@ -9,7 +9,7 @@ import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -101,10 +101,16 @@ def decoys(roster: Roster, seed: int, kept: Mapping[int, int] | None = None) -> 
 
 def _on_decoys(recording: _Recording) -> _Recording:
     """A client's own model may depend on its own records, so one client keeps them. The seeds run backwards."""
-    kept = {seed: each.site for seed, each in recording.witnesses.items() if each and each.site is not None}
-    disguise = functools.partial(decoys, kept=kept)
+    kept = [(seed, each.site) for seed, each in recording.witnesses.items() if each and each.site is not None]
+    disguise = _decoys_keeping(tuple(kept))
     experiment = replace(recording.experiment, disguise=disguise, seeds=recording.experiment.seeds[::-1])
     return replace(recording, experiment=experiment)
+
+
+@functools.cache
+def _decoys_keeping(kept: tuple[tuple[int, int], ...]) -> Callable[[Roster, int], Roster]:
+    """Runs share their decoys' features only if they have the very same disguise."""
+    return functools.partial(decoys, kept=dict(kept))
 
 
 def _differences(recordings: dict[int, _Recording], process: FreshProcess, seconds: float) -> dict[int, str]:
