@@ -64,7 +64,7 @@ def main() -> None:
     if args.target in ("lint", "test"):
         lint()
     if args.target == "test":
-        module("pytest", *args.options)
+        module("pytest", "-n", "2", "--dist", "loadfile", *args.options)
 
 
 if __name__ == "__main__":

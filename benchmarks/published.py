@@ -113,7 +113,6 @@ ENTRIES = [
         for group, configs in (("paper", SKEWED), ("reports", SUITE))
         for config in configs
     ),
-    Submission("lora", "LoRA (MiniLM)", "freeform"),
 ]
 
 if __name__ == "__main__":

@@ -66,13 +66,14 @@ def test_every_entry_of_release_1_0_0_that_needs_no_download_verifies(board_1_0_
     assert len(checked) == sum(entry.featurizer not in ("minilm", "mpnet") for entry in entries)
 
 
-def test_every_other_entry_of_the_repository_that_needs_no_download_verifies(board_1_0_0):
-    board, released = rfb.Board(REPOSITORY_BOARD), rfb.Board(board_1_0_0).entries()
-    entries = board.entries()
-    assert all(map(board.read_source, entries))
-    # No names would select all, so one old entry always goes along.
-    names = ["Majority class", *(entry.name for entry in entries if entry not in released)]
-    assert rfb.verify(REPOSITORY_BOARD, names=names, skip_downloads=True).failures == []
+def test_the_repositorys_entries_have_their_sources_and_some_of_each_kind_verify():
+    """Retraining them all takes minutes: `rca-fab-bench verify` does that."""
+    board = rfb.Board(REPOSITORY_BOARD)
+    assert all(map(board.read_source, board.entries()))
+    names = ["Majority class", "TF-IDF + site term", "DP-TF-IDF ε=1", "Ditto tuned"]
+    verification = rfb.verify(REPOSITORY_BOARD, names=names, skip_downloads=True, workers=1)
+    assert verification.failures == []
+    assert {verdict.name for verdict in verification.verdicts if not verdict.skipped} == set(names)
 
 
 @pytest.mark.parametrize("metric", ["accuracy", "macro_f1"])
