@@ -48,7 +48,7 @@ def plant_clipping(monkeypatch, bug):
 def noise_divided_by_the_dimension(monkeypatch):
     real = Release.noisy_mean
     monkeypatch.setattr(
-        Release, "noisy_mean", lambda self, sums, normals: real(self, sums, [n / 32 for n in normals])
+        Release, "noisy_mean", lambda self, sums, normals: real(self, sums, lambda: [n / 32 for n in normals()])
     )
 
 
@@ -80,7 +80,7 @@ def noise_for_the_mean_weight(monkeypatch):
 def noise_shared_by_tensors(monkeypatch):
     real = Release.noisy_mean
     monkeypatch.setattr(
-        Release, "noisy_mean", lambda self, sums, normals: real(self, sums, [normals[0]] * len(sums))
+        Release, "noisy_mean", lambda self, sums, normals: real(self, sums, lambda: normals()[:1] * len(sums))
     )
 
 

@@ -49,8 +49,10 @@ def test_confidence_is_lower_for_a_new_site_if_sites_have_their_own_words():
     trained = rfb.train(table, **SMALL)
     members, new = (score.accuracy for score in trained.about.scores)
     assert members > new + 0.2
-    sure = [trained.predict_proba(table.text, site).max(1).mean() for site in ("plant 3", None, "Elsewhere")]
-    assert sure[0] > sure[1] > sure[2]
+    elsewhere = ["9" + text[1:] for text in table.text]
+    assert trained.predict_proba(table.text, "plant 3").max(1).mean() == pytest.approx(members, abs=0.1)
+    assert trained.predict_proba(elsewhere, "Elsewhere").max(1).mean() == pytest.approx(new, abs=0.1)
+    assert not np.allclose(*(trained.predict_proba(elsewhere, site) for site in ("plant 3", "Elsewhere")))
 
 
 def test_empty_and_strange_reports_are_flagged_and_not_guessed_at(model):
