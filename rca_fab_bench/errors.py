@@ -23,7 +23,8 @@ def import_extra(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise BenchError(
-            f"This needs the '{extra}' extra ({error}). In a checkout: pip install -e '.[{extra}]'"
+            f"This needs the '{extra}' extra ({error}). Install the package again with it: "
+            f'pip install "PATH[{extra}]", where PATH is its wheel or its clone.'
         ) from error
 
 
