@@ -189,7 +189,7 @@ def test_an_absent_site_is_named_and_a_private_one_keeps_its_own_account(world, 
     with pytest.raises(rfb.BenchError, match=r"west refused.*only releases with noise"):
         world.train("none", method="majority")
     command = ["consortium", "train", str(world.folder), "--out", str(world.root / "private"), "--json"]
-    command += ["--epsilon", "8", "--protect", "record", "--set", "rounds=3", "--features", FEATURES]
+    command += ["--epsilon", "8", "--set", "rounds=3", "--features", FEATURES]
     assert main(command) == 0
     assert json.loads(capsys.readouterr().out)["track"] == "record-dp"
     assert rfb.load_model(world.root / "private").about.privacy.epsilon == 8
@@ -232,7 +232,7 @@ def test_bad_input_gets_one_message(world, tmp_path, capsys):
         "is no invitation": ["join", records, records, "--exact"],
         "served already": ["serve", world.folder],
         "no consortium": ["serve", tmp_path],
-        "together with --protect": ["train", world.folder, "--out", tmp_path / "model", "--epsilon", "1"],
+        "Give its budget": ["train", world.folder, "--out", tmp_path / "model", "--protect", "site"],
         "is in use": ["init", world.folder, "--labels", "a,b", "--host", world.host, "--sites", "a,b"],
         "HOST:PORT": [*init, "127.0.0.1", "--sites", "a,b"],
         "'../b' is not one": [*init, world.host, "--sites", "a,../b"],

@@ -77,7 +77,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="a method parameter")
     add("--features", metavar="NAME", help="(default: the method's own, or else hashed)")
     add("--epsilon", type=float, metavar="E", help="train privately, within this ε")
-    add("--protect", choices=["record", "site"], help="what --epsilon protects")
+    add("--protect", choices=["record", "site"], help="what --epsilon protects (default: record)")
     add(
         "--wait",
         type=float,

@@ -145,10 +145,15 @@ def consortium_train(
 ) -> "Training":
     """Train on all members' records, save the model in `out`, and give it to every site.
 
+    With `epsilon`, the model is private for each record or, with `protect="site"`, each site.
     A site that does not answer a request within `wait` seconds ends the run.
     """
-    if (epsilon is None) != (protect is None) or protect not in DEFAULT_METHODS:
-        raise BenchError("Give --epsilon E together with --protect record or --protect site.")
+    if protect not in DEFAULT_METHODS:
+        raise BenchError(f"protect must be 'record' or 'site', not {protect!r}.")
+    if epsilon is not None:
+        protect = protect or "record"
+    elif protect is not None:
+        raise BenchError("--protect is for a private model. Give its budget too: --epsilon E.")
     if not 1 <= real_number("wait", wait) <= 1e6:
         raise BenchError(f"--wait is from 1 to 1,000,000 seconds, not {wait}.")
     _need_flower()
