@@ -177,6 +177,16 @@ def test_the_command_writes_a_folder_and_replaces_nobodys_file(tmp_path, capsys)
     assert (tmp_path / "README.md").read_text() == "mine"
 
 
+def test_rows_left_out_are_counted_and_the_card_names_the_columns_given(tmp_path):
+    rows = [f"report {number},{'ab'[number % 2]},north" for number in range(12)]
+    rows += [rows[0], "no finding yet,,north", "no line,a,", "no line either,b,"]
+    (tmp_path / "past.csv").write_text("\n".join(["Notes,Finding,site", *rows]))
+    said = []
+    rfb.train(tmp_path / "past.csv", text="Notes", label="Finding", out=tmp_path / "m", progress=said.append)
+    assert "Left out 4 of 16 rows: 1 without a label, 2 without a site, 1 repeated" in said
+    assert "`Notes`, `Finding`." in (tmp_path / "m" / "README.md").read_text("utf-8")
+
+
 def test_the_first_format_loads_and_predicts_as_it_did_without_torch():
     """Never write this fixture again. A new format gets one of its own."""
     expected = json.loads((FIXTURE / "expected.json").read_text())

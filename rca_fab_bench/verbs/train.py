@@ -66,7 +66,10 @@ def train(
     if config is not None:
         task, validation = _splits(config, labels)
     elif epsilon is None:
-        task = _task(read_records(source, text, label, site, encoding=encoding, training=True))
+        records = read_records(source, text, label, site, encoding=encoding, training=True)
+        if len(records) < records.rows:
+            progress(_left_out(records))
+        task = _task(records)
     elif labels is None:
         raise BenchError(
             "A private model cannot take its labels from the records. List them: --labels A,B,C."
@@ -129,6 +132,14 @@ def _featurizer(name: str, task: Task, config: str | None, progress: Callable[[s
     for loss, count in mapping.losses(task.texts).items():
         progress(f"For the encoder, {count:,} texts are {loss.removeprefix('texts_')}")
     return mapping
+
+
+def _left_out(records: Records) -> str:
+    lost = records.rows - len(records)
+    counts = {f"without a {role}": count for role, count in records.skipped.items()}
+    counts["repeated"] = lost - sum(counts.values())
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in counts.items() if count)
+    return f"Left out {lost:,} of {records.rows:,} rows: {reasons}"
 
 
 def _task(records: Records) -> Task:
