@@ -11,7 +11,7 @@ def fit(client: Client) -> Any:
         from sklearn.linear_model import LogisticRegression
         from sklearn.pipeline import make_pipeline
     except ImportError:
-        raise BenchError("this needs scikit-learn. In a checkout: pip install -e '.[reference]'") from None
+        raise BenchError("this needs scikit-learn: pip install scikit-learn") from None
     terms = TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True)
     return make_pipeline(terms, LogisticRegression(C=10, max_iter=300)).fit(
         client.texts, client.y.cpu().numpy()
