@@ -48,7 +48,9 @@ def plant_clipping(monkeypatch, bug):
 def noise_divided_by_the_dimension(monkeypatch):
     real = Release.noisy_mean
     monkeypatch.setattr(
-        Release, "noisy_mean", lambda self, sums, normals: real(self, sums, lambda: [n / 32 for n in normals()])
+        Release,
+        "noisy_mean",
+        lambda self, sums, normals: real(self, sums, lambda: [n / 32 for n in normals()]),
     )
 
 
