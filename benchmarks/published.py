@@ -113,6 +113,7 @@ ENTRIES = [
         for group, configs in (("paper", SKEWED), ("reports", SUITE))
         for config in configs
     ),
+    Submission("lora", "LoRA (MiniLM)", "freeform"),
 ]
 
 if __name__ == "__main__":
