@@ -26,7 +26,7 @@ def test_it_is_gaussian_with_the_stated_deviation_and_never_repeats(wrap):
         return fed.private_mean(wrap(lambda client: torch.full((5000,), 0.01)), clip=1, noise_multiplier=0.03)
 
     first, second = released(method), released(method)
-    assert stats.kstest(first, "norm", (0.01, 0.03 * 2 / 6)).pvalue > 1e-9
+    assert stats.kstest(first.numpy(), stats.norm(0.01, 0.03 * 2 / 6).cdf).pvalue > 1e-9
     assert first.std() == pytest.approx(0.01, rel=6 / math.sqrt(2 * 5000))
     assert abs(stats.pearsonr(first, second).statistic) < 6 / math.sqrt(5000)
 
@@ -42,7 +42,7 @@ def test_the_sampler_covers_the_rounding(monkeypatch):
 def test_the_sample_and_the_adaptive_clips_count_are_secret_too():
     def method(fed):
         clip = rfb.AdaptiveClip(2.0)
-        fed.private_mean(lambda client: 1.0, clip=clip, noise_multiplier=1)
+        fed.private_mean(lambda client: client.index % 2 * 4.0, clip=clip, noise_multiplier=1)
         taken = fed.private_mean(
             lambda client: torch.eye(200)[client.index], clip=2, noise_multiplier=0, sample_rate=0.5
         )

@@ -22,7 +22,15 @@ MODULE_PREFIX = "rca_fab_bench_method_"
 
 Recipe = tuple[Any, ...]
 
-_MADE_WITH_A_CLASS = ("__dict__", "__weakref__", "__slots__", "__doc__", "__annotations__", "_abc_impl")
+_MADE_WITH_A_CLASS = (
+    "__dict__",
+    "__weakref__",
+    "__slots__",
+    "__doc__",
+    "__annotations__",
+    "_abc_impl",
+    "__firstlineno__",
+)
 _NUMBERS: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
 
 
