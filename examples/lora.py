@@ -4,20 +4,7 @@ import torch
 from torch import nn
 
 import rca_fab_bench as rfb
-
-
-class LowRank(nn.Module):
-    """A frozen linear layer, plus a trainable change of low rank that starts at zero."""
-
-    def __init__(self, frozen, rank):
-        super().__init__()
-        self.frozen = frozen
-        self.down = nn.Linear(frozen.in_features, rank, bias=False)
-        self.up = nn.Linear(rank, frozen.out_features, bias=False)
-        nn.init.zeros_(self.up.weight)
-
-    def forward(self, x):
-        return self.frozen(x) + self.up(self.down(x))
+from rca_fab_bench.baselines.lora import LowRank
 
 
 class Classifier(nn.Module):

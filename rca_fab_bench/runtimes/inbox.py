@@ -92,13 +92,9 @@ class Inbox:
     def close(self, normals: Sequence[Tensor] = ()) -> Any:
         """Enter the exchange in the ledger, and return what the server gets."""
         run, call, mean = self.run, self.call, self.mean
-        reply: Any = (
-            mean.close(run.key, normals)
-            if mean
-            else self.outputs[0]
-            if call.kind == "pooled"
-            else self.outputs
-        )
+        reply: Any = mean.close(run.key, normals) if mean else self.outputs
+        if call.kind == "pooled":
+            [reply] = self.outputs
         if call.kind == "local":
             reply = LocalModels(len(run.ledger.exchanges))
             run.local_models[reply] = self.outputs
